@@ -16,7 +16,7 @@ def _pinned(tensor):
 
 
 class CpuCapturer(Capturer):
-    def __init__(self, device, *, fold, beside=None):
+    def __init__(self, device, *, randomness, beside=None):
         self.notes, self._calls = [], []
 
     def session(self):

@@ -11,7 +11,7 @@ from workbench.graphs._assembly import Results, flatten_result, link
 from workbench.graphs._builder import Builder
 from workbench.graphs._call import Call
 from workbench.graphs._checkpoint import HostCheckpoint
-from workbench.graphs._device import Capturer, Machine, Segment
+from workbench.graphs._device import Capturer, Machine, Randomness, Segment
 from workbench.graphs._guard import Guard
 from workbench.graphs._planner import plan
 from workbench.graphs._policy import Policy
@@ -65,7 +65,8 @@ class Attempt:
 
     def _capturer(self) -> Capturer:
         beside = self._capturers[0] if self._capturers else None
-        capturer = self._machine.capturer(self._device, fold=self._policy.fold, beside=beside)
+        randomness: Randomness = "none" if not self._watcher.draws else "folded" if self._policy.fold else "ordinary"
+        capturer = self._machine.capturer(self._device, randomness=randomness, beside=beside)
         if any(_USES_BLAS.search(op.name) for op in self._expected.trace.ops if op.kind == "operator"):
             capturer.reserve_workspace()
         self._capturers.append(capturer)

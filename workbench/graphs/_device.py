@@ -7,13 +7,15 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from workbench.graphs._capture import end_capture, no_collection
 from workbench.graphs._folded import Folding, folding_problem, ordinary_replay
 
+# How a graph gets its random numbers. One that draws none has no prologue to fold, and is spared the self-test.
+Randomness = Literal["none", "folded", "ordinary"]
 # Streams, each with the pool of its cuBLAS workspace. Torch remembers both for good, so they are used again.
 _idle: dict[int, list[tuple[int, Any]]] = defaultdict(list)
 
@@ -28,15 +30,16 @@ class Segment:
 class Capturer:
     """Captures segments, one after another, into one pool and on one stream of its own."""
 
-    def __init__(self, device: torch.device, *, fold: bool, beside: "Capturer | None" = None) -> None:
+    def __init__(self, device: torch.device, *, randomness: Randomness, beside: "Capturer | None" = None) -> None:
         from cuda.bindings import driver
 
         self._driver, self._device = driver, device
         torch.cuda.synchronize(device)
-        problem = folding_problem(device.index) if fold else ""
+        problem = folding_problem(device.index) if randomness == "folded" else ""
         self.notes = [ordinary_replay(problem)] if problem else []
         self._folding: Folding | None = None
-        if fold and not problem:
+        self._folds = randomness == "folded" and not problem
+        if self._folds or randomness == "none":  # a generator state of its own keeps it apart from other captures
             self._folding = beside._folding if beside else Folding(device.index)
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: list[torch.cuda.CUDAGraph] = []  # empty ones too: the pool lasts only while a graph holds it
@@ -110,7 +113,7 @@ class Capturer:
     def end(self, *, run: bool) -> Segment:
         graph = self._open
         assert graph is not None
-        increment = self._folding.fold() if self._folding else 0
+        increment = self._folding.fold() if self._folding and self._folds else 0
         with warnings.catch_warnings(action="ignore"):  # that the graph is empty
             graph.capture_end()
         self._close(graph)
@@ -166,8 +169,8 @@ class Capturer:
 class Machine:
     """The GPU, as far as it does not depend on one capture."""
 
-    def capturer(self, device: torch.device, *, fold: bool, beside: Capturer | None) -> Capturer:
-        return Capturer(device, fold=fold, beside=beside)
+    def capturer(self, device: torch.device, *, randomness: Randomness, beside: Capturer | None) -> Capturer:
+        return Capturer(device, randomness=randomness, beside=beside)
 
     def choose(self, tensors: list[torch.Tensor]) -> torch.device | None:
         """The device to capture on, if there is one."""
@@ -176,6 +179,11 @@ class Machine:
 
     def capturing(self) -> bool:
         return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def random_offset(device: torch.device | None) -> int:
+    """It moves whenever random numbers are drawn on that GPU."""
+    return torch.cuda.default_generators[device.index].get_offset() if device and device.type == "cuda" else 0
 
 
 def synchronize(device: torch.device) -> None:

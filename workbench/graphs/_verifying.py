@@ -21,6 +21,8 @@ Observation = dict[str, torch.Tensor]
 _ALLOWED = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 2e-5, "float64": 1e-10}
 _TF32 = 2e-3
 _NOISE_FACTOR = 4
+# Measuring a difference takes a dozen kinds of kernel, and the GPU loads each at its first use. The host is sooner.
+_MEASURED_ON_HOST_BYTES = 16 << 20
 
 
 class Verification:
@@ -43,18 +45,20 @@ class Verification:
             self._failure = str(error)
 
     def _replay(self, host: HostCheckpoint) -> tuple[Shape, Observation, list[bytes]]:
+        changed = None
         try:
-            shape, seen = self._observe(self._capture.program.run(self._call.tensors))
+            result = self._capture.program.run(self._call.tensors)
+            shape, seen = self._observe(result, changed := self._checkpoint.changed())
             return shape, {name: tensor.clone() for name, tensor in seen.items()}, self._checkpoint.generator_states()
         finally:
             host.restore()
-            self._checkpoint.restore()
+            self._checkpoint.restore(changed)
 
-    def _observe(self, result: Any) -> tuple[Shape, Observation]:
+    def _observe(self, result: Any, changed: list[int]) -> tuple[Shape, Observation]:
         shape, seen = _named(result, "its result", self._reach)
         for slot, _, _ in self._capture.program.published:
             seen |= _named(slot.now(), slot.name, self._reach)[1]
-        for key in self._checkpoint.changed():
+        for key in changed:
             self.changed_state = True
             storage, dtype, copy = self._checkpoint.kept[key]
             seen[self._name(key)] = whole(storage, dtype).to(copy.device)
@@ -67,7 +71,7 @@ class Verification:
         """After the eager call: how the replay differed from it, or nothing."""
         if self._failure:
             return self._failure
-        shape, expected = self._observe(result)
+        shape, expected = self._observe(result, self._checkpoint.changed())
         if shape != self._shape:
             return "the replay's result has another structure than eager's, or other values on the host"
         allowed = max(_allowances(self._capture.plan.trace, eager, expected), default=0.0)
@@ -115,6 +119,8 @@ def _distance(got: torch.Tensor | None, wanted: torch.Tensor | None) -> float:
     got = got.to(wanted.device)
     if torch.equal(as_bits(got), as_bits(wanted)):
         return 0.0
+    if wanted.nbytes <= _MEASURED_ON_HOST_BYTES:
+        got, wanted = got.cpu(), wanted.cpu()
     wide = torch.complex128 if wanted.is_complex() else torch.float64 if wanted.element_size() > 4 else torch.float32
     a, b = got.to(wide), wanted.to(wide)
     finite = b.isfinite()

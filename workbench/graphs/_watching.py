@@ -11,7 +11,7 @@ from workbench.graphs._buffers import Buffers
 from workbench.graphs._call import Call
 from workbench.graphs._changes import first_change
 from workbench.graphs._checkpoint import Checkpoint
-from workbench.graphs._device import Machine
+from workbench.graphs._device import Machine, random_offset
 from workbench.graphs._errors import Refusal
 from workbench.graphs._gradients import needs_gradient
 from workbench.graphs._planner import decide, plan
@@ -44,6 +44,7 @@ class Watcher:
         self.mutated = mutated  # the names of arguments that may be written
         self.counted = set(counted)  # those whose version counter says so
         self.calls, self.cause = 0, ""
+        self.draws = False  # whether a call has moved the GPU's default generator
         self.device: torch.device | None = None
         self.trace: Trace | None = None
         self.buffers: Buffers | None = None
@@ -80,8 +81,9 @@ class Watcher:
             self.device = self._machine.choose([*call.tensors, *reach.tensors.values()])
         else:
             arguments = dict(zip(call.names, zip(call.tensors, call.static, strict=True), strict=True))
-            recorder = Recorder(self.device, reach, arguments, self.buffers)
+            recorder, offset = Recorder(self.device, reach, arguments, self.buffers), random_offset(self.device)
             result = recorder.run(self._target, call.args, call.kwargs)
+            self.draws |= random_offset(self.device) != offset
         self.calls += 1
         for name, tensor, version, bits in before:
             counted = _version(tensor) != version

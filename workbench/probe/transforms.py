@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from workbench.graphs import EagerWarning, FoldedGraph, Graphed, Policy
-from workbench.graphs._device import Capturer, Machine
+from workbench.graphs._device import Capturer, Machine, Randomness
 from workbench.graphs._folded import folding_problem, ordinary_replay
 from workbench.probe.capturing import CaptureMode, Prepared
 from workbench.records.config import Config
@@ -91,8 +91,8 @@ class _Machine(Machine):
 
     in_view: Callable[[], Any] = contextlib.nullcontext
 
-    def capturer(self, device: torch.device, *, fold: bool, beside: Capturer | None) -> Capturer:
-        return _Capturer(self, device, fold=fold, beside=beside)
+    def capturer(self, device: torch.device, *, randomness: Randomness, beside: Capturer | None) -> Capturer:
+        return _Capturer(self, device, randomness=randomness, beside=beside)
 
 
 class _Capturer(Capturer):
