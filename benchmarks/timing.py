@@ -1,5 +1,6 @@
 """The timing lab's targets, each a ratio within one run on a GPU: python -m benchmarks.timing [NAME...]"""
 
+import importlib.metadata
 import json
 import os
 import statistics
@@ -16,6 +17,7 @@ import psutil
 from benchmarks.repeatability import summaries, wait_until_idle
 from workbench.analysis.calibration import calibration
 from workbench.analysis.statistics import ratio
+from workbench.jobs.gpu import find_gpu
 from workbench.lab import Lab
 
 SMALL = "kernels/tiny_dropout"
@@ -151,6 +153,7 @@ def main(names: list[str]) -> int:
         os.environ["WORKBENCH_STORE"] = f"{folder}/store.db"
         if problem := Lab().gpu_problem():
             sys.exit(problem)
+        print(f"{find_gpu().name}, torch {importlib.metadata.version('torch')}")  # type: ignore[union-attr]
         for row in (row for name in names or TARGETS for row in TARGETS[name]()):
             missed |= row.value > row.most
             outcome = "MISSED" if row.value > row.most else "holds"

@@ -1,7 +1,7 @@
-"""Steps with known verdicts, as one experiment: `name` picks a function of sound.py, broken.py or undecided.py."""
+"""Steps with known verdicts, as one experiment: `name` picks a function of one of the modules beside this."""
 
 
 def build(name: str = "atomics"):
-    from tests.gpu.cases import broken, sound, undecided
+    from tests.gpu.cases import broken, doubtful, sound, undecided
 
-    return (vars(sound) | vars(broken) | vars(undecided))[name]()
+    return (vars(sound) | vars(broken) | vars(undecided) | vars(doubtful))[name]()
