@@ -225,6 +225,7 @@ class Samples(Event, frozen=True):
     values_us: list[float]
     part: Part = "call"
     spin_us: float | None = None  # in a calibration, the known length of the kernel
+    pace_us: float | None = None  # the host's time to launch an empty kernel, between these samples
 
 
 class Untimed(Event, frozen=True):

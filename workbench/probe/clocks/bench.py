@@ -7,6 +7,7 @@ from typing import Any
 from workbench.analysis.timings import EAGER
 from workbench.probe.clocks import cupti, do_bench, do_bench_cudagraph, event, event_gated, wall, wall_batch
 from workbench.probe.clocks.cache import evictor
+from workbench.probe.clocks.pace import Pace
 from workbench.probe.clocks.sampling import Draw, Series, sample
 from workbench.records.events import Event, Part, Samples, Untimed
 
@@ -46,15 +47,17 @@ class Bench:
             events += [Untimed(s.mode, method, reason) for s in subjects if s.mode != EAGER and s.part == "call"]
             subjects = [subject for subject in subjects if subject.mode == EAGER]
         series = [Series(subject.mode, subject.part, self._draw(method, subject.call)) for subject in subjects]
+        pace = Pace()
         if method in _WHOLE:
             for one in series:
                 one.take()
                 self._between_rounds()
         else:
-            sample(series, self._budget_s, self._between_rounds)
+            sample(series, self._budget_s, lambda: (pace.read(), self._between_rounds()))
         for one in series:
             if not one.refusal:
-                events.append(Samples(one.mode, method, [round(us, 4) for us in one.values_us], one.part, spin_us))
+                values_us = [round(us, 4) for us in one.values_us]
+                events.append(Samples(one.mode, method, values_us, one.part, spin_us, pace.median_us))
                 if isinstance(one.draw, cupti.Clock) and spin_us is None:
                     events += one.draw.details(one.mode, len(one.values_us))
             elif one.part == "call":

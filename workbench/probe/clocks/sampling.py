@@ -46,7 +46,7 @@ class Series:
             self.values_us += values if keep else []
 
 
-def sample(series: list[Series], budget_s: float, between_rounds: Callable[[], None] = lambda: None) -> None:
+def sample(series: list[Series], budget_s: float, between_rounds: Callable[[], object] = lambda: None) -> None:
     """Until every median is known within 1%, or the budget is spent. The first rounds only wake the clocks."""
     started, rounds = time.perf_counter(), 0
     while rounds < 2 or time.perf_counter() - started < _WARM_S * len(series):
