@@ -12,10 +12,11 @@ from workbench.records.events import Samples
 from workbench.records.tables import OPS
 
 samples = st.lists(st.floats(0.5, 1e6), min_size=1, max_size=200)
+paces = st.none() | st.floats(1, 100)
 
 
-def timed(values, device_us=0.0, trusted=True):
-    return timing(Samples("eager", "wall", [float(value) for value in values]), trusted, device_us)
+def timed(values, device_us=0.0, trusted=True, pace_us=None):
+    return timing(Samples("eager", "wall", [float(value) for value in values], pace_us=pace_us), trusted, device_us)
 
 
 @given(samples)
@@ -38,9 +39,10 @@ def test_samples_that_drift_give_a_wider_interval_than_the_same_ones_shuffled():
     assert not is_tight(drifting)
 
 
-@given(samples, samples)
-def test_swapping_the_sides_inverts_the_ratio_and_its_outcome(a, b):
-    one, other = ratio(timed(a), timed(b)), ratio(timed(b), timed(a))
+@given(samples, samples, paces, paces, st.floats(0, 50))
+def test_swapping_the_sides_inverts_the_ratio_and_its_outcome(a, b, a_pace_us, b_pace_us, device_us):
+    a, b = timed(a, device_us, pace_us=a_pace_us), timed(b, device_us, pace_us=b_pace_us)
+    one, other = ratio(a, b), ratio(b, a)
     assert one.low <= one.value <= one.high
     assert (one.value * other.value, one.low * other.high) == pytest.approx((1, 1))
     assert other.outcome == {"faster": "slower", "slower": "faster"}.get(one.outcome, one.outcome)
@@ -59,6 +61,22 @@ def test_the_luck_of_a_process_is_not_called_a_difference():
     called = [ratio(a, b).outcome in ("faster", "slower") for a, b in pairs]
     naive = [ratio(a, b, same_process=True).outcome in ("faster", "slower") for a, b in pairs]
     assert np.mean(called) <= 0.05 < 0.5 < np.mean(naive)
+
+
+@given(st.floats(1, 100), st.floats(1, 20), st.floats(2, 20), st.floats(2, 20))
+def test_a_slower_host_is_not_a_slower_step(device_us, launches, one_us, other_us):
+    one, other = (timed([device_us + launches * us] * 50, device_us, pace_us=us) for us in (one_us, other_us))
+    assert ratio(one, other).outcome in ("same", "ambiguous")
+
+
+def test_knowing_both_paces_resolves_a_difference_in_host_time():
+    before, after = timed([20] * 50, 2, pace_us=5), timed([28] * 50, 2, pace_us=5)
+    assert ratio(before, after).outcome == "slower"
+    assert ratio(before, timed([28] * 50, 2)).outcome == "ambiguous"
+
+
+def test_the_hosts_pace_does_not_excuse_a_slower_kernel():
+    assert ratio(timed([1005] * 50, 1000, pace_us=5), timed([1110] * 50, 1100, pace_us=10)).outcome == "slower"
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ _FEWEST_REPEATS = 5
 # Standard deviations from one process to the next, as shares of the time spent on each side.
 _DEVICE_SPREAD = 0.005
 _HOST_SPREAD = 0.2  # a core that shares its cycles runs the same launch 1.5 times slower
+_PACED_SPREAD = 0.1  # what is left of that between processes whose hosts launched at one pace
+_KERNEL_SPREAD_US = 0.04  # a kernel of 1 µs reads up to three ticks apart in two processes
 
 
 class Ratio(msgspec.Struct, frozen=True):
@@ -56,20 +58,38 @@ def is_tight(values: Sequence[float]) -> bool:
     return len(values) >= 3 * _BLOCKS and (high - low) / 2 <= max(TIGHT_WITHIN * (high + low) / 2, _TICK_US / 2)
 
 
-def process_spread_us(median_us: float, device_us: float) -> float:
+def process_spread_us(median_us: float, device_us: float, host_spread: float = _HOST_SPREAD) -> float:
     """What another process may read differently. The host's share of a time moves far more than the GPU's."""
     device_us = min(device_us, median_us)
-    return math.hypot(_DEVICE_SPREAD * device_us, _HOST_SPREAD * (median_us - device_us), _TICK_US / 2)
+    return math.hypot(_DEVICE_SPREAD * device_us, host_spread * (median_us - device_us), _KERNEL_SPREAD_US)
 
 
 def ratio(baseline: Timing, candidate: Timing, *, same_process: bool = False) -> Ratio | None:
-    """None if either time is untrusted or zero. Samples of one process share its luck, unless both come from it."""
-    if not (baseline.trusted and candidate.trusted and baseline.median_us > 0 and candidate.median_us > 0):
+    """None if either time is untrusted or zero. Samples of one process share its luck, unless both come from it.
+
+    Most of that luck is the host's pace. Where both know theirs, the interval reaches from the ratio as measured to
+    the ratio at one pace, so a difference counts only if it stands both ways.
+    """
+    pair = baseline, candidate
+    if not all(timing.trusted and timing.median_us > 0 for timing in pair):
         return None
-    margin = math.hypot(*(_margin(timing, same_process) for timing in (baseline, candidate)))
-    value = candidate.median_us / baseline.median_us
-    low, high = value / (1 + margin), value * (1 + margin)
-    return Ratio(value, low, high, _outcome(value, low, high))
+    values = [candidate.median_us / baseline.median_us]
+    if same_process:
+        spreads_us = [0.0, 0.0]
+    elif baseline.pace_us and candidate.pace_us:
+        pace_us = math.sqrt(baseline.pace_us * candidate.pace_us)
+        values.append(_at_pace_us(candidate, pace_us) / _at_pace_us(baseline, pace_us))
+        spreads_us = [min(t.spread_us, process_spread_us(t.median_us, t.device_us, _PACED_SPREAD)) for t in pair]
+    else:
+        spreads_us = [timing.spread_us for timing in pair]
+    margin = math.hypot(*map(_margin, pair, spreads_us))
+    low, high = min(values) / (1 + margin), max(values) * (1 + margin)
+    return Ratio(values[0], low, high, _outcome(values[0], low, high))
+
+
+def _at_pace_us(timing: Timing, pace_us: float) -> float:
+    host_us = max(0.0, timing.median_us - timing.device_us)
+    return timing.median_us + host_us * (pace_us / (timing.pace_us or pace_us) - 1)
 
 
 def interleaved_ratio(baseline_us: Sequence[float], candidate_us: Sequence[float]) -> Ratio | None:
@@ -89,12 +109,13 @@ def observed_spread_us(medians_us: Sequence[float]) -> float | None:
     if (freedom := len(medians_us) - 1) < _FEWEST_REPEATS - 1:
         return None
     widening = 1 + (2.4 / freedom + 3.5 / freedom**2) / _Z95
-    return max(float(np.std(medians_us, ddof=1)) * widening, process_spread_us(min(medians_us), math.inf))
+    least_us = math.hypot(_DEVICE_SPREAD * min(medians_us), _TICK_US / 2)
+    return max(float(np.std(medians_us, ddof=1)) * widening, least_us)
 
 
-def _margin(timing: Timing, same_process: bool) -> float:
+def _margin(timing: Timing, spread_us: float) -> float:
     within_us = max(timing.high_us - timing.median_us, timing.median_us - timing.low_us)
-    return math.hypot(within_us, 0 if same_process else _Z95 * timing.spread_us) / timing.median_us
+    return math.hypot(within_us, _Z95 * spread_us) / timing.median_us
 
 
 def _outcome(value: float, low: float, high: float) -> Outcome:

@@ -32,8 +32,9 @@ def _trusted(samples: Samples, verdict: Verdict | None) -> bool:
 def timing(samples: Samples, trusted: bool = True, device_us: float = 0.0) -> Timing:
     p25, median, p75 = (float(value) for value in np.percentile(samples.values_us, (25, 50, 75)))
     low, high = median_interval(samples.values_us)
-    spread_us = process_spread_us(median, device_us)
-    return Timing(samples.mode, samples.method, median, trusted, low, high, p25, p75, len(samples.values_us), spread_us)
+    within = low, high, p25, p75, len(samples.values_us)
+    between = process_spread_us(median, device_us), min(device_us, median), samples.pace_us
+    return Timing(samples.mode, samples.method, median, trusted, *within, *between)
 
 
 def find(recording: Recording, mode: str, method: str, part: Part = "call") -> Samples | None:

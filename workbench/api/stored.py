@@ -54,6 +54,9 @@ def runs(*, recorded: bool = False, **filters: Any) -> pd.DataFrame:
     return pd.DataFrame([_row(each) for each in found], columns=list(_RUN_COLUMNS))
 
 
+_DETAILS = ["low_us", "high_us", "p25_us", "p75_us", "spread_us", "device_us", "pace_us"]
+
+
 @dataclass(frozen=True)
 class Compared:
     """`timings` has a row for each run, mode and method, with its ratio to the baseline."""
@@ -64,7 +67,7 @@ class Compared:
     warnings: list[str]
 
     def _repr_html_(self) -> str:
-        shown = self.timings.drop(columns=["low_us", "high_us", "p25_us", "p75_us", "spread_us"], errors="ignore")
+        shown = self.timings.drop(columns=_DETAILS, errors="ignore")
         tables = pd.DataFrame({"warning": self.warnings}), self.settings, shown
         return "".join(table.to_html(na_rep="", float_format="{:.2f}".format) for table in tables if len(table))
 

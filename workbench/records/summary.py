@@ -41,6 +41,8 @@ class Timing(msgspec.Struct, frozen=True):
     p75_us: float
     count: int
     spread_us: float = 0.0  # the standard deviation to allow for between one process and the next
+    device_us: float = 0.0  # the GPU's share of the median, where CUPTI gave it
+    pace_us: float | None = None  # the host's time to launch an empty kernel, between the samples
 
 
 class Check(msgspec.Struct, frozen=True):

@@ -53,7 +53,7 @@ class Bench:
                 one.take()
                 self._between_rounds()
         else:
-            sample(series, self._budget_s, lambda: (pace.read(), self._between_rounds()))
+            sample(series, self._budget_s, pace.read, self._between_rounds)
         for one in series:
             if not one.refusal:
                 values_us = [round(us, 4) for us in one.values_us]

@@ -46,7 +46,7 @@ class Series:
             self.values_us += values if keep else []
 
 
-def sample(series: list[Series], budget_s: float, between_rounds: Callable[[], object] = lambda: None) -> None:
+def sample(series: list[Series], budget_s: float, *between_rounds: Callable[[], None]) -> None:
     """Until every median is known within 1%, or the budget is spent. The first rounds only wake the clocks."""
     started, rounds = time.perf_counter(), 0
     while rounds < 2 or time.perf_counter() - started < _WARM_S * len(series):
@@ -54,7 +54,8 @@ def sample(series: list[Series], budget_s: float, between_rounds: Callable[[], o
     started, checked_s = time.perf_counter(), min(_LEAST_S, budget_s)
     while live := [one for one in series if not one.refusal]:
         rounds += _round(live, rounds)
-        between_rounds()
+        for read in between_rounds:
+            read()
         fewest, spent_s = min(len(one.values_us) for one in live), time.perf_counter() - started
         if fewest >= _MOST or (fewest >= _FEWEST and spent_s >= budget_s):
             return
