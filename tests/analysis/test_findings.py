@@ -12,7 +12,7 @@ from workbench.analysis.accounting import Role, account
 from workbench.analysis.catalogue import CATALOGUE
 from workbench.analysis.names import shorten
 from workbench.analysis.summary import analyse
-from workbench.records.events import Agreement, Conditions, Difference, Gate, Recheck, TraceEnd
+from workbench.records.events import Gate, Recheck, TraceEnd
 from workbench.records.recording import Recording
 
 # The bundle, its first finding, the verdict, and words that the finding must have.
@@ -29,8 +29,18 @@ GALLERY = [
     ("clipped_norm", "host-sync", "uncapturable", "reads a value back"),
     ("open_fork", "capture-failed", "uncapturable", "unjoined"),
     ("forgotten_dropout", "replay-prologue", "sound", "2 kernels"),
+    ("too_little_work", "slower-than-eager", "sound", "With its input copies"),
 ]
-WITHOUT_A_LINE = ("empty-graph", "capture-failed", "replay-prologue")
+# The bundle, its run, the finding, the verdict, and the run that must not have it.
+BEYOND_THE_GALLERY = [
+    ("cases", 3, "varying-value", "sound", ("cases", 0)),
+    ("timing_trouble", 0, "output-drift", "unsound", ("attention_decode", 2)),
+    ("timing_trouble", 1, "shared-gpu", "sound", ("attention_decode", 2)),
+    ("timing_trouble", 2, "throttled", "sound", ("attention_decode", 2)),
+    ("unjoined", 0, "unjoined-stream", None, ("unjoined", 1)),
+    ("loader_thread", 0, "unrelated-launch", "no-fault-seen", ("shared_pool", 0)),
+]
+WITHOUT_A_LINE = ("empty-graph", "capture-failed", "replay-prologue", "slower-than-eager")
 
 
 def coded(result, code):
@@ -38,7 +48,7 @@ def coded(result, code):
 
 
 def marked(recording, mark="fault"):
-    source = next(iter(recording.sources.values()))
+    source = next((text for text in recording.sources.values() if f"# {mark}" in text), "")
     return {number for number, text in enumerate(source.splitlines(), 1) if text.endswith(f"# {mark}")}
 
 
@@ -129,26 +139,46 @@ def test_the_simpler_gates_never_decide(name, index, passed):
     assert analyse(Recording(flipped)).verdict == summary(name, index).verdict
 
 
-def test_a_changing_value_that_stays_within_eagers_noise_is_only_a_warning():
-    recorded = events("decaying_rate")
-    replay = [event for event in recorded if isinstance(event, Agreement) and event.against == "replay"][-1]
-    small = [Difference(d.name, d.dtype, [error / 1e5 for error in d.errors]) for d in replay.differences]
-    result = analyse(Recording([*recorded, Agreement("replay", 9, small), Agreement("eager", 9, small)]))
-    assert (result.verdict, [finding.code for finding in result.findings]) == ("sound", ["varying-value"])
+@pytest.mark.parametrize(("name", "index", "code", "verdict", "twin"), BEYOND_THE_GALLERY)
+def test_other_doubts_are_raised_and_a_sound_run_of_the_same_kind_is_silent(name, index, code, verdict, twin):
+    result = summary(name, index)
+    assert (result.verdict, {finding.code for finding in result.findings}) == (verdict, {code})
+    if lines := marked(Recording(events(name, index))):
+        assert {finding.line for finding in result.findings} - {None} <= lines
+    assert not coded(summary(*twin), code)
+    assert summary(*twin).verdict in ("sound", "no-fault-seen", None)
+
+
+def test_every_finding_has_a_real_recording():
+    covered = {row[1] for row in GALLERY} | {row[2] for row in BEYOND_THE_GALLERY}
+    assert covered == set(CATALOGUE) - {"stayed-eager"}
+
+
+def test_a_script_that_dies_of_its_first_read_back_is_told_of_all():
+    result = summary("read_backs")
+    assert result.verdict == "uncapturable"
+    assert {finding.line for finding in coded(result, "host-sync")} == marked(Recording(events("read_backs")))
 
 
 @pytest.mark.parametrize(
-    ("event", "code", "verdict"),
+    ("index", "verdict", "words"),
     [
-        (Conditions([1980, 1400], ["power cap"]), "throttled", "sound"),
-        (Conditions(other_processes=2), "shared-gpu", "sound"),
-        (Recheck("capture", [Difference("output", "float32", [0.5])]), "output-drift", "unsound"),
-        (Recheck("eager", [Difference("output", "float32", [0.5])]), "output-drift", "sound"),
+        (0, "sound", "replay matches eager"),  # atomics
+        (1, "inconclusive", "two eager runs from the same seed differ"),
+        (2, "inconclusive", "no input could be varied"),
+        (4, "unsound", "the step's stays the same"),  # a cached result, with graph = "off"
+        (5, "unsound", "is missing from every replay"),  # the step's own graph
     ],
 )
-def test_trouble_during_timing_is_reported(event, code, verdict):
-    result = analyse(Recording([*events("attention_decode", 2), event]))
-    assert (result.verdict, [finding.code for finding in result.findings]) == (verdict, [code])
+def test_noise_missing_evidence_and_steps_that_hold_their_own_graph(index, verdict, words):
+    assert summary("cases", index).verdict == verdict
+    assert words in summary("cases", index).headline
+
+
+def test_drift_in_the_eager_call_alone_does_not_condemn_the_graph():
+    recorded = [e for e in events("timing_trouble") if not (isinstance(e, Recheck) and e.mode == "capture")]
+    result = analyse(Recording(recorded))
+    assert (result.verdict, [finding.code for finding in result.findings]) == ("sound", ["output-drift"])
 
 
 def test_the_manual_has_every_finding():
