@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from workbench.graphs._code import holds_packages, names_in
 from workbench.graphs._tensors import Storage, is_plain
 
 MISSING: Any = object()
@@ -179,13 +180,7 @@ def _inside_function(function: types.FunctionType, name: str) -> Iterator[Slot]:
     if _is_users(code.co_filename):
         yield from (Slot(function, key, False, f"{name}.{key}") for key in ("__defaults__", "__kwdefaults__"))
         yield from (Slot(vars(function), key, True, f"{name}.{key}") for key in list(vars(function)))
-        yield from (Slot(function.__globals__, key, True, key) for key in _names(code) if key in function.__globals__)
-
-
-@functools.lru_cache(4096)
-def _names(code: types.CodeType) -> tuple[str, ...]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return tuple(sorted(set(code.co_names).union(*inner)))
+        yield from (Slot(function.__globals__, key, True, key) for key in names_in(code) if key in function.__globals__)
 
 
 @functools.cache
@@ -193,12 +188,7 @@ def _is_users(file: str) -> bool:
     """The globals of installed code lead everywhere. A tensor there is still found, by its use in every call."""
     if file.startswith((*_INSTALLED, "<frozen", os.path.dirname(__file__))):
         return False
-    return not any(map(_holds_packages, Path(file).parents))
-
-
-@functools.cache
-def _holds_packages(folder: Path) -> bool:
-    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
+    return not any(map(holds_packages, Path(file).parents))
 
 
 @functools.lru_cache(1024)

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import traceback
 from typing import IO
 
 import msgspec
@@ -47,13 +46,12 @@ def _attempt(task: Task, emit: Emit) -> int:
         perform(task, emit)
     except WorkbenchError as error:
         emit(Failure(str(error), bad_input=isinstance(error, BadInput)))
-    except KeyboardInterrupt:
-        traceback.print_exc()  # where it was, for a run that hung
     except BaseException as error:
-        from workbench.probe.sites import describe_error
+        from workbench.probe.sites import describe_error, print_error
 
-        traceback.print_exc()
-        emit(Failure(describe_error(error, task.path)))
+        print_error(error)  # for an interrupt too: it shows where a run hung
+        if not isinstance(error, KeyboardInterrupt):
+            emit(Failure(describe_error(error, task.path)))
     else:
         return 0
     return 1

@@ -1,6 +1,5 @@
 """Which line of the user's own code is behind a stack."""
 
-import functools
 import linecache
 import os
 import sysconfig
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
+from workbench.graphs._code import holds_packages
 from workbench.records.events import Emit, Site, Source
 
 _OURS = Path(__file__).resolve().parents[1]
@@ -83,12 +83,18 @@ def is_users(file: str, entry: str = "") -> bool:
     generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     if "torchinductor_" in file or (generated and file.startswith(generated)) or path.suffix in (".pyx", ".pxi"):
         return False
-    return not any(folder in (_OURS, _STANDARD) or _holds_packages(folder) for folder in path.parents)
+    return not any(folder in (_OURS, _STANDARD) or holds_packages(folder) for folder in path.parents)
 
 
-@functools.cache
-def _holds_packages(folder: Path) -> bool:
-    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
+def print_error(error: BaseException) -> None:
+    """Its traceback, for the run's log. Our own frames stay only if none is the user's: then the fault may be ours."""
+    whole = traceback.TracebackException.from_exception(error)
+    part: traceback.TracebackException | None = whole
+    while part:
+        if any(is_users(frame.filename) for frame in part.stack):
+            part.stack[:] = [frame for frame in part.stack if _OURS not in Path(frame.filename).resolve().parents]
+        part = part.__cause__ or part.__context__
+    whole.print()
 
 
 def describe_error(error: BaseException, entry: str = "") -> str:

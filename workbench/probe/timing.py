@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from workbench.probe.clocks.conditions import Monitor
 from workbench.probe.loading import Builder
 from workbench.probe.modes import MODES, WARM_UPS, Prepared
 from workbench.probe.recheck import Rechecker
-from workbench.probe.sites import describe_error
+from workbench.probe.sites import describe_error, print_error
 from workbench.records.config import METHODS, Config
 from workbench.records.events import Costs, Emit, Stage, Untimed
 
@@ -75,7 +74,7 @@ def _graph(twin: Twin, config: Config, methods: Sequence[str], emit: Emit) -> tu
         held, reserved = twin.find_state().tensors(), torch.cuda.memory_reserved()
         prepared = mode.prepare()
     except Exception as error:
-        traceback.print_exception(error)
+        print_error(error)
         for method in methods:
             emit(Untimed(config.graph, method, f"its capture raised {describe_error(error)}"))
         return None, []

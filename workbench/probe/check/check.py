@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-import traceback
 from collections.abc import Iterator
 
 import torch
@@ -15,7 +14,7 @@ from workbench.probe.check.twins import History, Twin
 from workbench.probe.check.values import gpu_failed
 from workbench.probe.loading import Builder
 from workbench.probe.modes import MODES, WARM_UPS, Prepared
-from workbench.probe.sites import describe_error, first_line
+from workbench.probe.sites import describe_error, first_line, print_error
 from workbench.probe.tracing.observer import Observer
 from workbench.records.config import Config
 from workbench.records.errors import WorkbenchError
@@ -90,7 +89,7 @@ class ReplayCheck:
     def _admit(self, twin: Twin, history: History) -> None:
         """Says so if eager's history is not fit to be compared with."""
         if history.error:
-            traceback.print_exception(history.error)
+            print_error(history.error)
             problem = f"Eager rejected the fresh inputs of step {len(history.steps)}: {describe_error(history.error)}."
         elif not twin.inputs.varied:
             problem = "No input could be varied, so a graph that ignores its inputs would pass."
@@ -137,7 +136,7 @@ class ReplayCheck:
     def _capture_failed(self, error: Exception, *, reported: bool) -> None:
         if isinstance(error, torch.OutOfMemoryError):
             raise error
-        traceback.print_exception(error)
+        print_error(error)
         if not reported:
             self._emit(CaptureError(first_line(error), self._observer.sites.of_error(error)))
         self._emit(Gate("torch-warning", False))
@@ -225,7 +224,7 @@ class ReplayCheck:
         try:
             yield
         except Exception as error:
-            traceback.print_exception(error)
+            print_error(error)
             self._emit(Limit(f"{what} did not finish: {describe_error(error)}."))
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from workbench.graphs._code import names_in
 from workbench.probe.sites import is_users
 
 Fetch = Callable[[], Any]
@@ -174,7 +175,7 @@ def _inside_function(function: types.FunctionType) -> Iterator[_Child]:
     yield from _attributes(vars(function))
     if _cached_is_users(function.__code__.co_filename):
         yield ".__defaults__", operator.attrgetter("__defaults__")
-        for name in sorted(_names(function.__code__) & function.__globals__.keys()):
+        for name in filter(function.__globals__.__contains__, names_in(function.__code__)):
             yield f" {name}", functools.partial(_global, name)
 
 
@@ -184,7 +185,3 @@ def _cell(index: int, function: Any) -> Any:
 
 def _global(name: str, function: Any) -> Any:
     return function.__globals__[name]
-
-
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))
