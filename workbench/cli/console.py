@@ -30,8 +30,11 @@ def show(*parts: "RenderableType") -> None:
     from rich.console import Console
 
     console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-    for part in parts:
-        console.print(part)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part)
+    sys.stdout.write(re.sub(r"(?m)(?<! ) +$", "", captured.get()))  # Rich pads lines to the width
+    sys.stdout.flush()
 
 
 def tell(message: str, *, dim: bool = False) -> None:
