@@ -80,6 +80,9 @@ def crossovers(points: Sequence[Point]) -> list[Crossover]:
 
 
 def describe(crossover: Crossover, parameter: str) -> str:
+    if crossover.above - crossover.below == 1 and crossover.above % 1 == 0:  # a count has no values between
+        reach = f"from {parameter} = {crossover.above:g} up", f"up to {parameter} = {crossover.below:g}"
+        return f"The graph wins {reach[not crossover.graph_wins_above]}."
     side = "above" if crossover.graph_wins_above else "below"
     between = f"between {crossover.below:g} and {crossover.above:g}"
     return f"The graph wins {side} about {parameter} = {crossover.at:.3g} (they cross {between})."

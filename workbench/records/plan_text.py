@@ -72,9 +72,14 @@ def extent(plan: Plan, step: Step) -> str:
     """Where in the model the step lies."""
     ops = plan.trace.ops[step.start : step.stop]
     if not step.graphed:
-        return ", ".join(filter(None, (ops[0].module, ops[0].place)))
-    places = [op.module for op in ops if op.module] or [op.place for op in ops if op.place] or [""]
+        return ", ".join(filter(None, (_module(ops[0].module), ops[0].place)))
+    places = [_module(op.module) for op in ops if op.module] or [op.place for op in ops if op.place] or [""]
     return places[0] if places[0] == places[-1] else f"{places[0]} to {places[-1]}"
+
+
+def _module(name: str) -> str:
+    """The children of a Sequential are named by number alone."""
+    return f"model.{name}" if name[:1].isdigit() else name
 
 
 def repetition(plan: Plan, step: Step, names: list[str]) -> str:
@@ -85,7 +90,7 @@ def repetition(plan: Plan, step: Step, names: list[str]) -> str:
         first = plan.steps[step.shares] is step
         return f"{'Its graph is shared' if first else f'Runs the graph of {names[step.shares]}'}: {step.sharing}."
     first = plan.steps[step.template] is step
-    return f"{'Its plan is shared' if first else f'Same plan as {names[step.template]}'}, own graph: {step.sharing}."
+    return f"Shares its plan{'' if first else f' with {names[step.template]}'}, but not its graph: {step.sharing}."
 
 
 def explain(report: Report) -> str:

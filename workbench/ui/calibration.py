@@ -29,7 +29,7 @@ def show_calibration(recording: Recording) -> None:
     for row in rows:
         floor = "–" if row.floor_us is None else microseconds(row.floor_us)
         longest = row.points[-1]
-        error = faint(f"{longest.error_us:+.2f} µs at {longest.spin_us:g} µs")
+        error = faint(f"error {longest.error_us:+.2f} µs at {longest.spin_us:g} µs")
         by_method.setdefault(row.method, {})[row.mode] = tag("div", tag("b", floor), error)
     cells = [
         [
@@ -42,7 +42,8 @@ def show_calibration(recording: Recording) -> None:
     ]
     show(table(["Method", "Floor, direct", "Floor, replayed", "What it includes, and when to believe it"], cells))
     st.caption("The floor is the reading for a kernel that does nothing. Compare marks a time that is mostly floor.")
+    errors_us = [0.0, *(point.error_us for row in rows for point in row.points)]
     for column, (mode, title) in zip(st.columns(2, gap="large"), _WAYS.items(), strict=True):
         if own := [row for row in rows if row.mode == mode]:
             column.subheader(title, anchor=False)
-            column.altair_chart(calibration_chart(own), width="stretch")
+            column.altair_chart(calibration_chart(own, (min(errors_us), max(errors_us))), width="stretch")

@@ -96,7 +96,7 @@ def _steps(plan: Plan) -> None:
             pill(name, "good" if step.graphed else "caution"),
             text.extent(plan, step),
             text.why(plan, step, names),
-            *text.sizes(step.effects),
+            *(tag("span", size, style="unbroken") for size in text.sizes(step.effects)),
         )
         for step, name in zip(plan.steps[:_MOST_STEPS], names, strict=False)
     ]

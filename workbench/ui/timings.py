@@ -7,6 +7,7 @@ import streamlit as st
 from workbench.analysis.comparison import Reading
 from workbench.analysis.methods import METHOD_NOTES
 from workbench.analysis.statistics import Ratio
+from workbench.analysis.timings import EAGER
 from workbench.analysis.words import count, microseconds
 from workbench.charts.timings import mode_name, timings_chart
 from workbench.records.run import Run
@@ -14,6 +15,7 @@ from workbench.ui.markup import Html, Tone, faint, pill, show, table, tag
 from workbench.ui.session import lab
 
 _OUTCOMES: dict[str, Tone] = {"faster": "good", "slower": "caution"}
+_REPLAY_ALONE = {"capture", "folded"}
 
 
 def show_timings(runs: Mapping[str, Run]) -> None:
@@ -27,6 +29,11 @@ def show_timings(runs: Mapping[str, Run]) -> None:
         st.altair_chart(timings_chart({name: run.summary.timings for name, run in runs.items()}), width="stretch")
     if any(reading.against_baseline for reading in found):
         st.caption("In brackets is each ratio's 95% interval. It is ambiguous if that cannot tell the two apart.")
+    if (modes := {reading.timing.mode for reading in found}) & _REPLAY_ALONE and modes - _REPLAY_ALONE - {EAGER}:
+        st.caption(
+            "`capture` and `folded` are timed as the replay alone, and `regions` and `reduce-overhead` as a whole "
+            "call, which copies its inputs. The sentence beside each verdict counts the copies for all of them."
+        )
     if not all(reading.timing.trusted for reading in found):
         st.caption("An untrusted time was really measured, but of work that may be incomplete. It gets no speed-up.")
     with st.expander("What each method includes, and when to believe it"):
@@ -69,7 +76,7 @@ def change(ratio: Ratio, of: str = "the time") -> Html:
 
 
 def _gain(speedup: float) -> str:
-    return f"speed-up {_times(speedup)}" if speedup >= 1 else f"{_times(1 / speedup)} slower"
+    return f"speed-up {_times(speedup)}" if speedup >= 1 else f"{_times(1 / speedup)} eager's time"
 
 
 def _times(ratio: float) -> str:
