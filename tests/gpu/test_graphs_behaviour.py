@@ -3,7 +3,9 @@
 import pytest
 
 from tests.graphs.test_docs import *  # noqa: F403
+from tests.graphs.test_eager_functions import *  # noqa: F403
 from tests.graphs.test_inputs import *  # noqa: F403
+from tests.graphs.test_models import *  # noqa: F403
 from tests.graphs.test_regions import *  # noqa: F403
 from tests.graphs.test_safety import *  # noqa: F403
 

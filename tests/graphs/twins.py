@@ -5,7 +5,7 @@ import warnings
 
 import torch
 
-from workbench.graphs import EagerWarning, Graphed
+from workbench.graphs import EagerWarning, Graphed, Policy
 
 CALLS = 20
 
@@ -46,6 +46,21 @@ def against_eager(build, make_inputs, policy=None, *, calls=CALLS, eager_because
         assert (entry.phase, entry.replays) == ("eager", 0), fast.explain()
         assert len(said) == 1 and eager_because in said[0], said
     return fast
+
+
+def same_story(story, *, tolerance=1e-5):
+    """`story(wrap)` yields what it sees. That must be the same with `Graphed` for `wrap` as with nothing."""
+    made, seen = [], []
+
+    def graphed(step):
+        made.append(Graphed(step, Policy(warm_ups=2)))
+        return made[-1]
+
+    for wrap in (lambda step: step, graphed):
+        seed()
+        seen.append([torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, each) for each in story(wrap)])
+    torch.testing.assert_close(seen[1], seen[0], rtol=tolerance, atol=tolerance)
+    return made[0].report().entries
 
 
 def normal(device, *shapes):

@@ -62,7 +62,9 @@ class Results:
         origin = self._builder.trace.buffers[self._builder.buffers.value(tensor).buffer].origin
         if origin == "carried":
             raise Refusal("it returns a tensor that the call before left behind (rebound state)")
-        return (lambda *_: source) if borrow or origin in ("state", "hidden") else (lambda *_: source.clone())
+        if origin in ("state", "hidden"):
+            return lambda *_: source.detach()  # a view of its own, whose shape the caller may change
+        return (lambda *_: source) if borrow else (lambda *_: source.clone())
 
 
 def _view_of_argument(index: int, view: torch.Tensor, distance: int) -> Fetch:

@@ -117,7 +117,10 @@ class Builder(Recorder):
             raise Refusal(f"{op} is marked unsafe, but a Triton launch can only be kept eager by an @eager function")
         self._end_segment(op)
         tensors: list[torch.Tensor] = []
-        shape = flatten((args, kwargs), tensors)
+        if op.kind == "function":
+            shape = self.flatten_arguments(args, kwargs, tensors)
+        else:
+            shape = flatten((args, kwargs), tensors)
         modes = _modes_now(self.device.type) if op.kind == "function" else _below_autograd
         self.parts.append(EagerStep(op, func, shape, [self.source(tensor) for tensor in tensors], modes))
         return (self.carry_out if op.kind == "function" else call_eagerly)(op, func, args, kwargs)

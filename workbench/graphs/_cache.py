@@ -1,8 +1,9 @@
 """One transform's graphs, by key."""
 
+import copy
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 
 class Cache:
@@ -50,3 +51,9 @@ class Cache:
 
     def clear(self) -> None:
         self.entries.clear()
+
+    def _emptied(self) -> Self:
+        """Another of the same kind and settings."""
+        other = copy.copy(self)
+        other.entries, other.hits, other.misses, other.evictions = OrderedDict(), 0, 0, 0
+        return other

@@ -1,6 +1,7 @@
 """One call's arguments, and the key that says which graph can serve it."""
 
 import inspect
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Hashable
@@ -10,10 +11,11 @@ import torch
 
 from workbench.graphs._policy import Policy
 from workbench.graphs._reach import Reach
-from workbench.graphs._structure import Constant, Shape, flatten, leaves
+from workbench.graphs._structure import Constant, Shape, flatten, leaves, opaque
 from workbench.graphs._tensors import dtype_name, is_plain, span_bytes
 
 _TRAINING, _REQUIRES_GRAD = operator.itemgetter("training"), operator.attrgetter("requires_grad")
+_chain = itertools.chain.from_iterable
 _MOST_NAMED = 256
 
 
@@ -43,11 +45,26 @@ class Call:
 
     def objects(self) -> list[tuple[str, Any]]:
         """Arguments that are keyed by identity. The tensors in them count as the model's own."""
-        found = leaves(self.shape, "argument") if self.shape else ()
-        return [(type(leaf.value).__name__, leaf.value) for _, leaf in found if getattr(leaf, "opaque", False)]
+        return [(type(value).__name__, value) for value in opaque(self.shape)]
 
     def strides(self) -> tuple[Any, ...]:
         return tuple(tensor.stride() for tensor in self.tensors)
+
+
+class _Survey:
+    """What the key needs of a model, or of an argument that holds one."""
+
+    def __init__(self, root: Any) -> None:
+        reach, self._root = Reach([("self", root)]), root  # held, so that its id stays its own
+        self.modules = [vars(module) for module in reach.of_type(torch.nn.Module) if "training" in vars(module)]
+        tensors = (tensor for tensor in reach.of_type(torch.Tensor) if tensor.is_leaf)
+        self.learnable = [
+            tensor for tensor in tensors if isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad
+        ]
+        self._state = {id(storage): weakref.ref(storage) for storage in reach.storages.values()}
+
+    def holds(self, storage: Any) -> bool:
+        return (known := self._state.get(id(storage))) is not None and known() is storage
 
 
 class Keys:
@@ -61,13 +78,8 @@ class Keys:
         self.survey()
 
     def survey(self) -> None:
-        reach = Reach([("self", self._target)])
-        self._modules = [vars(module) for module in reach.of_type(torch.nn.Module) if "training" in vars(module)]
-        self._learnable = [
-            t for t in reach.of_type(torch.Tensor) if isinstance(t, torch.nn.Parameter) or t.requires_grad
-        ]
-        self._learnable = [tensor for tensor in self._learnable if tensor.is_leaf]
-        self._state = {id(storage): weakref.ref(storage) for storage in reach.storages.values()}
+        self._own = _Survey(self._target)
+        self._of_arguments: dict[int, _Survey] = {}  # made at their next use
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
         """None if an argument is a kind of tensor that has no address to capture."""
@@ -83,23 +95,30 @@ class Keys:
         structure = call.shape or len(args)
         call.names = self._names.get(structure) or self._name(structure, call)
         storages = [tensor.untyped_storage() for tensor in tensors]
-        call.static = list(map(self._is_static, call.names, tensors, storages))
+        surveys = [self._own, *(self._surveyed(value) for _, value in call.objects())] if call.shape else [self._own]
+        call.static = list(map(self._is_static, call.names, tensors, storages, itertools.repeat(surveys)))
         aliasing = _aliasing(call) if len(set(map(id, storages))) < len(storages) else ()
         grad = torch.is_grad_enabled()
         modes = grad, torch.is_inference_mode_enabled(), _autocast() if torch._C._is_any_autocast_enabled() else ()
         described = tuple(map(self._describe, call.names, tensors, call.static))
-        training = tuple(map(_TRAINING, self._modules))
-        call.key = Key(structure, described, aliasing, modes, training, self._gradients(tensors) if grad else ())
+        training = tuple(map(_TRAINING, _chain([survey.modules for survey in surveys])))
+        call.key = Key(structure, described, aliasing, modes, training, _gradients(surveys, tensors) if grad else ())
         return call
 
     def with_strides(self, call: Call) -> Key:
         """The call's key, now that more is known of which arguments are mutated."""
         return call.key._replace(tensors=tuple(map(self._describe, call.names, call.tensors, call.static)))
 
-    def _is_static(self, name: str, tensor: torch.Tensor, storage: Any) -> bool:
+    def _surveyed(self, value: Any) -> _Survey:
+        if id(value) not in self._of_arguments:
+            self._of_arguments[id(value)] = _Survey(value)
+        return self._of_arguments[id(value)]
+
+    def _is_static(self, name: str, tensor: torch.Tensor, storage: Any, surveys: list[_Survey]) -> bool:
         """An argument that is part of the model's state cannot be copied: writes to either must show in both."""
-        if (known := self._state.get(id(storage))) is not None and known() is storage:
-            return True
+        for survey in surveys:
+            if survey.holds(storage):
+                return True
         if (kind := self._policy.classify(name, tensor)) not in ("static", "copied"):
             raise ValueError(f"classify must return 'static' or 'copied', not {kind!r}.")
         return kind == "static"
@@ -110,11 +129,6 @@ class Keys:
         if name in self.mutated:
             return tensor.shape, tensor.dtype, tensor.device, tensor.stride()
         return tensor.shape, tensor.dtype, tensor.device
-
-    def _gradients(self, tensors: list[torch.Tensor]) -> tuple[Any, ...]:
-        """Backward makes a gradient that is None and adds to one that is not: two different graphs."""
-        wanted = tuple(map(_REQUIRES_GRAD, (*self._learnable, *tensors)))
-        return wanted, tuple([tensor.grad is None for tensor in self._learnable]) if any(wanted) else ()
 
     def _name(self, structure: Hashable, call: Call) -> list[str]:
         if len(self._names) >= _MOST_NAMED:
@@ -143,6 +157,13 @@ class Keys:
         parts += ["train" if any(call.key.training) else "eval"] * bool(call.key.training)
         parts += ["gradients not yet made"] * bool(grad and any(call.key.gradients[1]))
         return ", ".join(parts)
+
+
+def _gradients(surveys: list[_Survey], tensors: list[torch.Tensor]) -> tuple[Any, ...]:
+    """Backward makes a gradient that is None and adds to one that is not: two different graphs."""
+    learnable = list(_chain([survey.learnable for survey in surveys]))
+    wanted = tuple(map(_REQUIRES_GRAD, (*learnable, *tensors)))
+    return wanted, tuple([tensor.grad is None for tensor in learnable]) if any(wanted) else ()
 
 
 def _text(shape: Any, dtype: torch.dtype, device: torch.device, strides: Any = None, address: Any = None) -> str:

@@ -12,8 +12,10 @@ from workbench.graphs._builder import Builder
 from workbench.graphs._call import Call
 from workbench.graphs._checkpoint import HostCheckpoint
 from workbench.graphs._device import Capturer, Machine, Randomness, Segment
+from workbench.graphs._errors import Refusal
+from workbench.graphs._gradients import NO_GRADIENTS, needs_gradient
 from workbench.graphs._guard import Guard
-from workbench.graphs._planner import plan
+from workbench.graphs._planner import plan, unmatched
 from workbench.graphs._policy import Policy
 from workbench.graphs._program import Inputs, Program
 from workbench.graphs._reach import MISSING, SCALARS, Slot
@@ -94,7 +96,7 @@ class Attempt:
         held = [builder.buffers.storage(n) for n, each in enumerate(builder.trace.buffers) if each.origin == "state"]
         held += [slot.value for slot in changes if slot.key != "grad"]  # compiled kernels may read them unseen
         program = Program(self._inputs, self._capturers, steps, counted, shape, results.fetches, order, published, held)
-        notes = self._capturers[0].notes + _lost_effects(changes, builder)
+        notes = self._capturers[0].notes + _lost_effects(changes, builder) + unmatched(self._policy, builder.trace)
         return Capture(program, Guard(self._reach, changes, hidden), made, segments, notes)
 
     def _is_published(self, slot: Slot) -> bool:
@@ -105,6 +107,8 @@ class Attempt:
             return False  # a memo, under a key that the next call would not use
         tensors: list[torch.Tensor] = []
         flatten_result(slot.now(), tensors, self._reach)
+        if any(needs_gradient(tensor) for tensor in tensors if id(tensor) not in self._reach.objects):
+            raise Refusal(NO_GRADIENTS.format(f"what it leaves in {slot.name}"))
         return bool(tensors) and self._ours(tensors)
 
     def _ours(self, tensors: list[torch.Tensor]) -> bool:

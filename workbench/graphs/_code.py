@@ -12,6 +12,15 @@ def names_in(code: types.CodeType) -> tuple[str, ...]:
     return tuple(sorted(set(code.co_names).union(*inner)))
 
 
+def declared_slots(kind: type) -> tuple[str, ...]:
+    """The attributes in the `__slots__` of a class and of its bases."""
+    if not hasattr(kind, "__slots__"):
+        return ()
+    declared = (vars(base).get("__slots__", ()) for base in kind.__mro__)
+    names = (name for slots in declared for name in ((slots,) if isinstance(slots, str) else slots))
+    return tuple(name for name in names if not name.startswith("__"))
+
+
 @functools.cache
 def holds_packages(folder: Path) -> bool:
     return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))

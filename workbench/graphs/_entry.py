@@ -172,7 +172,8 @@ class Entry:
         """The calls have been seen to repeat, so the new capture need not wait as long."""
         self._moves = 1 if self.replays - self._replays_then >= _WORTHWHILE_REPLAYS else self._moves + 1
         self._replays_then = self.replays
-        if self._moves >= _MOST_MOVES:
+        # Gradients that accumulate here are made under another key, which makes new ones until it too is graphed.
+        if self._moves >= _MOST_MOVES + self._policy.warm_ups * culprit.endswith(".grad"):
             return self._stay_eager(f"{culprit} keeps being replaced between calls. Update it in place, or pass it in")
         if (note := f"It was captured again because {culprit} moved.") not in self.notes:
             self.notes.append(note)

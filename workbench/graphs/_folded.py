@@ -64,14 +64,14 @@ class Folding:
 
         launch, executable = driver.cuGraphLaunch, driver.CUgraphExec(graph.raw_cuda_graph_exec())
         stream_of, raw_stream = functools.cache(driver.CUstream), torch._C._cuda_getCurrentRawStream
-        generator, device = self._generator, self._device
+        generator, device, current_device = self._generator, self._device, torch._C._cuda_getDevice
         get_seed, get_offset, set_offset = generator.initial_seed, generator.get_offset, generator.set_offset
 
         def replay() -> None:
             offset = get_offset()
             if offset != self._offset or get_seed() != self._seed:
                 self._resynchronise(get_seed(), offset)
-            if launch(executable, stream_of(raw_stream(device)))[0]:
+            if current_device() != device or launch(executable, stream_of(raw_stream(device)))[0]:
                 self._launch_by_torch(graph, offset)
             self._offset = offset = offset + increment
             set_offset(offset)
@@ -92,7 +92,7 @@ class Folding:
         self.resynchronisations += 1
 
     def _launch_by_torch(self, graph: torch.cuda.CUDAGraph, offset: int) -> None:
-        """The driver refuses a thread that has no current context yet. Torch gives it one, or raises the real error."""
+        """A bare launch needs this GPU's context to be current. Torch makes it so, or raises the real error."""
         self._own.manual_seed(self._seed)
         self._own.set_offset(offset)
         graph.replay()

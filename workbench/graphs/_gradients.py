@@ -4,6 +4,11 @@ from typing import Any
 
 import torch
 
+NO_GRADIENTS = (
+    "{} needs gradients, and a replay builds no autograd graph. Call it under torch.no_grad(), or graph the whole "
+    "training step, with its backward"
+)
+
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
     """Not if backward has been through it, as through a training step's loss: a second backward would raise."""

@@ -1,8 +1,9 @@
 """The transform itself."""
 
+import copy
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Self
 
 from workbench.graphs._cache import Cache
 from workbench.graphs._call import Call, Keys
@@ -11,13 +12,14 @@ from workbench.graphs._eager import active
 from workbench.graphs._entry import Entry
 from workbench.graphs._errors import Refusal, warn
 from workbench.graphs._policy import Policy
+from workbench.graphs._proxy import Proxy
 from workbench.records.plan import Report
 from workbench.records.plan_text import explain
 
 _RESTLESS_MISSES = 32
 
 
-class Graphed:
+class Graphed(Proxy):
     """`Graphed(model)(*args)` gives what `model(*args)` gives, from CUDA graphs where it can.
 
     For each cache key the first calls run eagerly and are compared, the next also captures, and the one after that
@@ -30,7 +32,9 @@ class Graphed:
     def __init__(self, model: Callable[..., Any], policy: Policy | None = None, cache: Cache | None = None) -> None:
         if not callable(model):
             raise TypeError(f"Graphed needs a module or a function, not a {type(model).__name__}.")
-        self.__wrapped__, self.policy = model, policy or Policy()
+        if isinstance(policy, type):
+            raise TypeError(f"Give an instance of the policy: {policy.__name__}().")
+        self.policy, self.__wrapped__ = policy or Policy(), model
         self._keys: Keys | None = None
         self._lock = threading.RLock()  # calls share the graphs' buffers
         self._misses_in_a_row = 0
@@ -64,11 +68,12 @@ class Graphed:
         """As a decorator on a method. The instance is an argument like any other, and is keyed by identity."""
         return self if instance is None else lambda *args, **kwargs: self(instance, *args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        """The model's own attributes, such as `parameters` and `eval`, can be read through the transform."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A transform of a copy of the model, under the same policy, with no graphs yet."""
+        memo[id(self)] = twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _keys=None, _lock=threading.RLock(), _cache=self._cache._emptied())
+        twin.__wrapped__ = copy.deepcopy(self.__wrapped__, memo)
+        return twin
 
     def reset(self) -> None:
         """Forgets every graph, and frees its memory. Call it after changing something that the model's Python reads."""

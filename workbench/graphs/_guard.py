@@ -1,15 +1,17 @@
 """Checks, before each replay, that every tensor of the model is still the one that the graph points to."""
 
 import operator
+import types
 from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
 
-from workbench.graphs._reach import MISSING, Reach, Slot
+from workbench.graphs._reach import MISSING, REGISTRIES, Reach, Slot
 
-_ADDRESS, _STRIDES = torch.Tensor.data_ptr, torch.Tensor.stride
+_ADDRESS, _STRIDES, _COUNT = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.numel
 _same_addresses = getattr(torch._C, "_tensors_data_ptrs_at_indices_equal", None)  # only in CUDA builds
+_NEVER_TENSORS = ("_is_full_backward_hook", "__defaults__", "__kwdefaults__")
 
 
 class Guard:
@@ -28,7 +30,10 @@ class Guard:
         self._addresses = list(map(_ADDRESS, self._tensors))
         self._indices = list(range(len(self._tensors)))
         self._matrices = [tensor for tensor in self._tensors if sum(size > 1 for size in tensor.shape) > 1]
-        self._strides = list(map(_STRIDES, self._matrices))
+        self._strides, self._counts = list(map(_STRIDES, self._matrices)), list(map(_COUNT, self._tensors))
+        modules = (vars(module) for module in reach.of_type(torch.nn.Module) if id(module) in found)
+        self._registries = [own[name] for own in modules for name in REGISTRIES if isinstance(own.get(name), dict)]
+        self._registered = sum(map(len, self._registries))
 
     def holds(self) -> bool:
         return self.memory_holds() and self.model_holds()
@@ -47,13 +52,18 @@ class Guard:
                     return False
         except (LookupError, AttributeError, ValueError):
             return False
-        return list(map(_STRIDES, self._matrices)) == self._strides
+        same_layout = list(map(_STRIDES, self._matrices)) == self._strides
+        return same_layout and list(map(_COUNT, self._tensors)) == self._counts and not self._grown()
+
+    def _grown(self) -> bool:
+        return sum(map(len, self._registries)) != self._registered
 
     def culprit(self) -> str:
         replaced = (slot.name for slot in self._slots if slot.now() is not slot.value)
         places = zip(self._names, self._tensors, self._addresses, strict=False)
         moved = (name for name, tensor, address in places if tensor.data_ptr() != address)
-        return next(replaced, None) or next(moved, "a static tensor")
+        other = "the set of its modules or parameters" if self._grown() else "a static tensor"
+        return next(replaced, None) or next(moved, other)
 
 
 def _columns(slots: list[Slot]) -> tuple[list[object], list[object], list[object]]:
@@ -89,6 +99,6 @@ def _is_target(value: object) -> bool:
 
 
 def _awaits_tensor(slot: Slot, reach: Reach) -> bool:
-    """A bias or a closure's mask that is None now may be a tensor later."""
+    """A bias, or a mask in a module, closure or global, that is None now may be a tensor later."""
     holder = reach.objects[slot.holder]
-    return slot.key == "cell_contents" or (isinstance(holder, torch.nn.Module) and slot.owner is not vars(holder))
+    return isinstance(holder, torch.nn.Module | types.FunctionType) and slot.key not in _NEVER_TENSORS

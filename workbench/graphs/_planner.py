@@ -7,6 +7,7 @@ from workbench.graphs._effects import effects_of, total
 from workbench.graphs._judge import Decision, Judge
 from workbench.graphs._policy import Policy
 from workbench.graphs._repeats import mark_repeats
+from workbench.graphs._tags import names_of
 from workbench.records.plan import Input, Op, Plan, Step, Trace
 
 _STATE = "found in the model: read where it lies"
@@ -33,6 +34,14 @@ def decide(trace: Trace, policy: Policy) -> tuple[list[Decision], set[int]]:
         decisions.append(judge.decide(op))
         judge.follow(op, decisions[-1])
     return decisions, set(judge.dynamic)
+
+
+def unmatched(policy: Policy, trace: Trace) -> list[str]:
+    """A note on the operators that were marked unsafe and never ran."""
+    seen = {name for op in trace.ops for name in names_of(op)}
+    missing = ", ".join(name for name in policy._unsafe if name not in seen)
+    parts = "One that is made of others, such as aten.linear, runs as its parts, which the plan's operators show."
+    return [f"No operator is called {missing}, so marking it unsafe changed nothing. {parts}"] * bool(missing)
 
 
 def _steps(ops: list[Op], decisions: list[Decision]) -> Iterator[Step]:

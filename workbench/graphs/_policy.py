@@ -40,6 +40,7 @@ class Policy:
     capture_collectives = copy_weights = borrow_outputs = keep_faster = False
     share_graphs = fold = True
     tags = _tags.tags
+    _unsafe: tuple[str, ...] = ()
 
     def __init__(self, *, warm_ups: int | None = None, unsafe: Iterable[object] = (), **switches: bool) -> None:
         for name, value in switches.items():
@@ -50,7 +51,8 @@ class Policy:
         if self.warm_ups < FEWEST_WARM_UPS:
             raise ValueError(f"warm_ups must be at least {FEWEST_WARM_UPS}, not {self.warm_ups}.")
         self.tags = Tags(self.tags)
-        for operator in (unsafe,) if isinstance(unsafe, str) else unsafe:
+        self._unsafe = tuple(map(_tags.operator_name, (unsafe,) if isinstance(unsafe, str) else unsafe))
+        for operator in self._unsafe:
             self.tags.unsafe(operator, "you marked it unsafe")
 
     def can_fuse(self, op: Op) -> Tag | bool:

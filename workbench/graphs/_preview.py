@@ -9,7 +9,7 @@ from workbench.graphs._call import Keys
 from workbench.graphs._capturing import needs_watching
 from workbench.graphs._device import Machine
 from workbench.graphs._judge import Judge
-from workbench.graphs._planner import plan
+from workbench.graphs._planner import plan, unmatched
 from workbench.graphs._policy import Policy
 from workbench.graphs._recorder import Recorder
 from workbench.graphs._watching import Watcher
@@ -50,4 +50,5 @@ def preview(target: Callable[..., Any], args: tuple[Any, ...], policy: Policy) -
         made = watcher.describe_inputs(plan(recorder.trace, policy))
     reason = watcher.cause or made.refusal
     entry = Entry(keys.text(call).replace(" on the host", ""), "eager" if reason else "warming", reason, plan=made)
+    entry.notes = unmatched(policy, made.trace)
     return Report([entry], misses=1)

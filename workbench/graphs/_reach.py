@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from workbench.graphs._code import holds_packages, names_in
+from workbench.graphs._code import declared_slots, holds_packages, names_in
 from workbench.graphs._tensors import Storage, is_plain
 
 MISSING: Any = object()
@@ -36,7 +36,7 @@ _CLOSED: tuple[str, ...] = (
 )
 _CLOSED += ("_pytest", "IPython", "multiprocessing", "unittest", "weakref", "_io")
 _CLOSED_WITHIN = ("torch._", "torch.fx", "torch.cuda", "torch.distributed.", "workbench.graphs")
-_REGISTRIES = ("_parameters", "_buffers", "_modules")
+REGISTRIES = ("_parameters", "_buffers", "_modules")
 _INSTALLED = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(torch.__file__) + os.sep)
 _MOST_OBJECTS, _MOST_ITEMS = 200_000, 4096
 
@@ -125,6 +125,8 @@ def _slots(value: Any, name: str) -> Iterator[Slot]:
         yield from _inside_function(value, name)
     elif kind is types.MethodType:
         yield from (Slot(value, "__self__", False, "self"), Slot(value, "__func__", False, name))
+    elif kind is property:
+        yield Slot(value, "fget", False, name)
     elif kind is functools.partial:
         yield from (Slot(value, key, False, f"{name}.{key}") for key in ("func", "args", "keywords"))
     elif issubclass(kind, type | types.ModuleType):
@@ -148,14 +150,11 @@ def _inside_object(value: Any, name: str) -> Iterator[Slot]:
         return
     is_module = isinstance(value, torch.nn.Module)
     for key, item in list(own.items()):
-        if is_module and key in _REGISTRIES and isinstance(item, dict):
+        if is_module and key in REGISTRIES and isinstance(item, dict):
             yield from (Slot(item, entry, True, f"{name}.{entry}") for entry in item)
         elif not (is_module and key[0] == "_" and isinstance(item, dict | set) and not item):
             yield Slot(own, key, True, f"{name}.{key}")
-    declared = getattr(type(value), "__slots__", ())
-    for key in (declared,) if isinstance(declared, str) else declared:
-        if not key.startswith("__"):
-            yield Slot(value, key, False, f"{name}.{key}")
+    yield from (Slot(value, key, False, f"{name}.{key}") for key in declared_slots(type(value)))
     if _is_users_class(value.__class__):
         yield Slot(value, "__class__", False, type(value).__name__)
 
@@ -164,7 +163,7 @@ def _inside_namespace(value: Any) -> Iterator[Slot]:
     is_class = isinstance(value, type)
     if _is_users_class(value) if is_class else _is_users(vars(value).get("__file__") or _INSTALLED[0]):
         for key, item in list(vars(value).items()):
-            if (not key.startswith("__") or key == "__call__") and not isinstance(item, classmethod | property):
+            if (not key.startswith("__") or key == "__call__") and not isinstance(item, classmethod):
                 yield Slot(value if is_class else vars(value), key, not is_class, f"{value.__name__}.{key}")
         if is_class:
             yield Slot(value, "__bases__", False, f"{value.__name__}.__bases__")

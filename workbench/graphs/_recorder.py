@@ -8,11 +8,12 @@ import torch
 from torch._guards import CompileContext
 
 from workbench.graphs._buffers import Buffers
+from workbench.graphs._copies import Copies
 from workbench.graphs._describe import bind, contents, decompose, plain, schema_of, whereabouts, written_names
 from workbench.graphs._dispatch import Functions, operators
 from workbench.graphs._eager import active
 from workbench.graphs._reach import Reach
-from workbench.graphs._structure import Constant, flatten, leaves, rebuild, tensors_in
+from workbench.graphs._structure import Constant, Shape, flatten, leaves, rebuild, tensors_in
 from workbench.graphs._tensors import is_plain
 from workbench.graphs._triton import watch_launches
 from workbench.records.plan import Op, OpKind, Origin, Trace
@@ -45,6 +46,8 @@ class Recorder:
         self.watched: Callable[[int], bool] | None = None  # buffers whose size Python must not read
         self._modules = {id(slot.value): slot.name.removeprefix("self.") for slot in reversed(reach.slots)}
         self._modules[reach.roots[0]] = ""
+        self.refusal = ""  # what the trace cannot show
+        self._copies = Copies()
         self._mode: Any = None
         self._busy = False  # in our own code, whose operators are not the model's
         self._inside: Op | None = None  # the eager function that is running
@@ -78,7 +81,7 @@ class Recorder:
         # It may return an argument in one call and a tensor of its own in the next, so the graphs read a copy.
         tensors: list[torch.Tensor] = []
         shape = flatten(result, tensors)
-        return rebuild(shape, (tensor.clone() for tensor in tensors))
+        return rebuild(shape, (self._copies.make(op.name, tensor) for tensor in tensors))
 
     def function(self, function: Callable[..., Any], reason: str, args: Any, kwargs: Any) -> Any:
         """A function that was decorated with `eager`."""
@@ -86,11 +89,20 @@ class Recorder:
             return function(*args, **kwargs)
         with self._own_work():
             tensors: list[torch.Tensor] = []
-            found = leaves(flatten((args, kwargs), tensors), "")
-            arguments = {f"argument{name[3:]}": plain(leaf.value) for name, leaf in found if isinstance(leaf, Constant)}
+            found = leaves(self.flatten_arguments(args, kwargs, tensors), "")
+            arguments = {f"argument{name[3:]}": _shown(leaf) for name, leaf in found if isinstance(leaf, Constant)}
             name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
             op = self._describe(name, "function", arguments | {"@reason": reason}, tensors, [])
             return self._step(op, function, args, kwargs)
+
+    def flatten_arguments(self, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> Shape:
+        """Of an eager function. It is given the model's own lists and objects themselves, as they are at each call."""
+
+        def whole(value: Any) -> Any:
+            own = id(value) in self.reach.objects and not isinstance(value, torch.Tensor | tuple)
+            return Constant(value) if own else value
+
+        return flatten((tuple(map(whole, args)), {name: whole(value) for name, value in kwargs.items()}), tensors)
 
     def launch(self, name: str, arguments: dict[str, Any], launch: Callable[[], Any]) -> Any:
         """A Triton kernel. It may write any tensor that it is given."""
@@ -159,8 +171,17 @@ class Recorder:
         results = [tensor for tensor in results if is_plain(tensor)]
         op.outputs = [self.buffers.value(tensor, "operator") for tensor in results]
         self.trace.ops.append(op)
+        if op.writes and not self.trace.captured:
+            self._follow_writes(op)
         self.performed(op, results)
         return result
+
+    def _follow_writes(self, op: Op) -> None:
+        if function := self._copies.follow(self.buffers.storage(value.buffer) for value in op.writes):
+            self.refusal = (
+                f"{op} writes memory that the eager function {function} returned and that is in use elsewhere, but "
+                "the graphs would work on a copy. Make the write inside that function, or return a clone"
+            )
 
     def _returned(self, op: Op, result: Any) -> list[torch.Tensor]:
         tensors: list[torch.Tensor] = []
@@ -223,6 +244,10 @@ class Recorder:
             active.recorder = None
             torch._C._set_only_lift_cpu_tensors(lifting)
             torch.clear_autocast_cache()
+
+
+def _shown(constant: Constant) -> Any:
+    return repr(constant) if constant.opaque and isinstance(constant.value, list | dict) else plain(constant.value)
 
 
 def _same_device(place: torch.device, device: torch.device) -> bool:

@@ -89,7 +89,7 @@ def flatten(value: Any, tensors: list[torch.Tensor], opens: Opens = is_record, d
     elif opens(value):
         pairs = []
     else:
-        return Constant(value)
+        return value if isinstance(value, Constant) else Constant(value)
     items = tuple([(key, flatten(item, tensors, opens, depth + 1)) for key, item in pairs])
     if type(value) in (tuple, list, dict):
         return Node(type(value), items)
@@ -133,6 +133,13 @@ def leaves(shape: Shape, name: str) -> Iterator[tuple[str, Any]]:
         yield from leaves(item, f"{name}[{key!r}]")
     for key, item in shape.attributes:
         yield from leaves(item, f"{name}.{key}")
+
+
+def opaque(shape: Shape) -> list[Any]:
+    """The constants that are told apart by identity."""
+    if isinstance(shape, Node):
+        return [value for _, item in shape.items + shape.attributes if item is not TENSOR for value in opaque(item)]
+    return [shape.value] if isinstance(shape, Constant) and shape.opaque else []
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -43,7 +43,7 @@ class Tags:
         self._add(operator, Tag(False, reason, hazard), when)
 
     def of(self, op: Op) -> Tag:
-        for name in (op.name, op.family, f"{op.name.partition('.')[0]}.*"):
+        for name in names_of(op):
             for rule in self._rules.get(name, ()):
                 if (tag := rule(op)) is not None:
                     return tag
@@ -51,6 +51,11 @@ class Tags:
 
     def _add(self, operator: object, tag: Tag, when: When | None) -> None:
         self.add(operator, lambda op: tag if when is None or when(op) else None)
+
+
+def names_of(op: Op) -> tuple[str, str, str]:
+    """Those by which a rule may know it, the narrowest first."""
+    return op.name, op.family, f"{op.name.partition('.')[0]}.*"
 
 
 def operator_name(operator: Any) -> str:

@@ -13,7 +13,7 @@ from workbench.graphs._changes import first_change
 from workbench.graphs._checkpoint import Checkpoint
 from workbench.graphs._device import Machine, random_offset
 from workbench.graphs._errors import Refusal
-from workbench.graphs._gradients import needs_gradient
+from workbench.graphs._gradients import NO_GRADIENTS, needs_gradient
 from workbench.graphs._planner import decide, plan
 from workbench.graphs._policy import Policy
 from workbench.graphs._reach import Reach
@@ -23,10 +23,6 @@ from workbench.graphs._tensors import as_bits, is_plain, whole
 from workbench.records.plan import Plan, Trace, Value
 
 _JUDGED_CALLS = 3  # by then a tensor left by the call before has shown; later calls need only be the same
-_NO_GRADIENTS = (
-    "{} needs gradients, and a replay builds no autograd graph. Call it under torch.no_grad(), or graph the whole "
-    "training step, with its backward"
-)
 
 
 class Watcher:
@@ -107,7 +103,7 @@ class Watcher:
         self._check_arguments(call)
         attached = {id(t): t for t in tensors if t.grad_fn is not None and id(t) not in reach.objects}
         if any(map(needs_gradient, attached.values())):
-            raise Refusal(_NO_GRADIENTS.format("its result"))
+            raise Refusal(NO_GRADIENTS.format("its result"))
         # A spent autograd graph that the caller kept would tie the next backward to this call's stream.
         detached = {key: tensor.detach() for key, tensor in attached.items()}
         return rebuild(shape, (detached.get(id(tensor), tensor) for tensor in tensors)) if attached else result
@@ -115,7 +111,7 @@ class Watcher:
     def _check_arguments(self, call: Call) -> None:
         for name, tensor, static in zip(call.names, call.tensors, call.static, strict=True):
             if tensor.requires_grad and torch.is_grad_enabled() and not (static and tensor.is_leaf):
-                raise Refusal(_NO_GRADIENTS.format(f"its argument {name}"))
+                raise Refusal(NO_GRADIENTS.format(f"its argument {name}"))
         now: list[torch.Tensor] = []
         if call.shape and (
             flatten((call.args, call.kwargs), now) != call.shape or list(map(id, now)) != list(map(id, call.tensors))
@@ -125,6 +121,8 @@ class Watcher:
     def _compare(self, call: Call, recorder: Recorder, shape: Shape) -> None:
         self.trace, self.buffers, self._generators = recorder.trace, recorder.buffers, recorder.generators
         self.note_writes(recorder, call)
+        if recorder.refusal:
+            raise Refusal(recorder.refusal)
         self._check_rebinding(call, recorder)
         earlier = self._last.get(call.strides())
         self._last[call.strides()] = self.trace, shape
@@ -153,9 +151,9 @@ class Watcher:
 
     def note_writes(self, recorder: Recorder, call: Call) -> None:
         """An argument that no operator touches may be written by a kernel that we cannot see. Compiled code counts
-        its writes in the version."""
+        its writes in the version. An eager function may write in a later call what it only read in this one."""
         used = {value.buffer for op in recorder.trace.ops for value in op.inputs}
-        writes = [value for op in recorder.trace.ops for value in op.writes]
+        writes = [value for op in recorder.trace.ops for value in op.writes + op.inputs * (op.kind == "function")]
         compiled = hasattr(self._target, "_torchdynamo_orig_callable") or hasattr(self._target, "_orig_mod")
         for name, own, static in zip(call.names, recorder.arguments, call.static, strict=True):
             written = any(_overlap(own, value) for value in writes)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench.graphs._code import names_in
+from workbench.graphs._code import declared_slots, names_in
 from workbench.probe.sites import is_users
 
 Fetch = Callable[[], Any]
@@ -112,7 +112,7 @@ def _children(value: Any, code: bool) -> Iterator[_Child]:
 def _is_open(value: Any) -> bool:
     module = getattr(type(value), "__module__", None) or ""
     closed = module.partition(".")[0] in _CLOSED or module.startswith(_CLOSED_TORCH)
-    return isinstance(value, torch.nn.Module) or not closed
+    return issubclass(type(value), torch.nn.Module) or not closed
 
 
 def _inside_object(value: Any, code: bool) -> Iterator[_Child]:
@@ -121,8 +121,7 @@ def _inside_object(value: Any, code: bool) -> Iterator[_Child]:
         for registry in ("_parameters", "_buffers", "_modules"):
             yield from ((f".{key}", functools.partial(_registered, key)) for key in attributes.pop(registry, ()))
         attributes = {key: item for key, item in attributes.items() if "_hooks" not in key or item}
-    slots = getattr(type(value), "__slots__", ())
-    yield from _attributes([*attributes, *((slots,) if isinstance(slots, str) else slots)])
+    yield from _attributes([*attributes, *declared_slots(type(value))])
     if code and _is_users_class(type(value)):
         yield f" {type(value).__name__}", type
 
