@@ -8,6 +8,24 @@ from workbench.records.events import KernelTime, Part
 from workbench.records.tables import Table
 
 _MOST_KERNELS = 200
+_OVERLAP_NS = 10_000  # a dependent launch may begin, and even end, a little before the kernel ahead of it does
+
+
+def possible_ends_ns(ops: Table) -> Table:
+    """Each end, or the start of what followed on its stream where a later launch there finished before it.
+
+    After a flush, CUPTI 13.0 now and then overwrites one record's end with the time of a later graph launch.
+    """
+    order = np.lexsort((ops["start_ns"], ops["stream"], ops["device"]))
+    queue, starts, ends = ops[["device", "stream"]][order], ops["start_ns"][order], ops["end_ns"][order]
+    calls = ops["correlation"][order]
+    launches = np.flatnonzero((calls[1:] != calls[:-1]) | (queue[1:] != queue[:-1])) + 1
+    at = np.arange(launches[-1] if len(launches) else 0)
+    following = launches[np.searchsorted(launches, at, "right")]
+    spoilt = at[(queue[following] == queue[at]) & (ends[following] + _OVERLAP_NS < ends[at])]
+    possible: Table = ops["end_ns"].copy()
+    possible[order[spoilt]] = starts[spoilt + 1]
+    return possible
 
 
 def call_times(ops: Table) -> dict[Part, Table]:
@@ -36,8 +54,12 @@ def _spans(ops: Table) -> Table:
 
 def kernel_times(ops: Table, names: Sequence[str]) -> list[KernelTime]:
     """The costliest first."""
-    calls, durations_us, rows = len(np.unique(ops["correlation"])), (ops["end_ns"] - ops["start_ns"]) / 1000, []
+    calls = np.unique(ops["correlation"], return_inverse=True)[1]
+    count, durations_us, rows = calls.max(initial=0) + 1, (ops["end_ns"] - ops["start_ns"]) / 1000, []
     for name in np.unique(ops["name"]):
-        own = durations_us[ops["name"] == name]
-        rows.append(KernelTime(names[name], len(own) / calls, float(np.median(own)), float(own.sum()) / calls))
+        own = ops["name"] == name
+        totals_us = np.bincount(calls[own], durations_us[own], count)
+        # A kernel that only some calls launch has no typical call.
+        total_us = float(np.median(totals_us) if totals_us.all() else totals_us.mean())
+        rows.append(KernelTime(names[name], float(own.sum() / count), float(np.median(durations_us[own])), total_us))
     return sorted(rows, key=lambda row: -row.total_us)[:_MOST_KERNELS]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from workbench.analysis.spans import call_times, kernel_times
+from workbench.analysis.spans import call_times, kernel_times, possible_ends_ns
 from workbench.probe.clocks.cache import Evict
 from workbench.probe.clocks.sampling import CannotTime
 from workbench.probe.clocks.wall import waiter
@@ -49,7 +49,10 @@ class Clock:
         ops = _by_call(records, np.array(marks))
         if len(np.unique(ops["correlation"])) < count:
             raise CannotTime("a call ran nothing on the GPU.")
-        self._rounds.append((count, ops))
+        spoilt = ops["correlation"][possible_ends_ns(ops) != ops["end_ns"]]
+        ops = ops[~np.isin(ops["correlation"], spoilt)]
+        kept, ops["correlation"] = np.unique(ops["correlation"], return_inverse=True)
+        self._rounds.append((len(kept), ops))
         return call_times(ops)["call"].tolist()  # type: ignore[no-any-return]
 
     def details(self, mode: str, samples: int) -> list[Event]:

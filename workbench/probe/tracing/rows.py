@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.records.events import Emit, TraceEnd
+from workbench.analysis.spans import possible_ends_ns
+from workbench.analysis.words import count
+from workbench.records.events import Emit, Limit, TraceEnd
 from workbench.records.recording import Names, row_events
 from workbench.records.tables import CALLS, OPS, RANGES, CallKind, RangeKind, Table
 
@@ -50,7 +52,7 @@ class RowWriter:
         self._ranges: collections.deque[tuple[Any, ...]] = collections.deque()
         self.names = Names()  # not thread-safe, so callbacks queue their names as text
         self.kept: dict[int, int] = {}  # site by correlation id: GPU records of other calls are left out
-        self.omitted_ops = self.omitted_calls = self.omitted_replays = 0
+        self.omitted_ops = self.omitted_calls = self.omitted_replays = self._cut_short = 0
 
     def add_call(self, kind: CallKind, function: str, *rest: Any) -> None:
         """The columns of `CALLS` in order, with names as text."""
@@ -65,6 +67,9 @@ class RowWriter:
             self._emit(event)
 
     def end(self, lost: int, *, bounded: bool) -> TraceEnd:
+        if self._cut_short:
+            spoilt = f"CUPTI gave {count(self._cut_short, 'GPU operation')} an impossible end"
+            self._emit(Limit(f"{spoilt}. The timeline draws each up to the start of the next, which may be too long."))
         omitted = (self.omitted_ops, self.omitted_calls, self.omitted_replays) if bounded else ()
         return TraceEnd(lost, *omitted)
 
@@ -87,6 +92,9 @@ class RowWriter:
         nodes = np.array([self._node_of(node) for node in ids.tolist()], np.int32).reshape(-1, 2)[places]
         ops["in_graph"], ops["node"] = records["graph_id"] != 0, nodes[:, 0]
         ops["site"] = np.where(ops["in_graph"], nodes[:, 1], sites)
+        ends_ns = possible_ends_ns(ops)
+        self._cut_short += int((ends_ns != ops["end_ns"]).sum())
+        ops["end_ns"] = ends_ns
         return ops
 
 
