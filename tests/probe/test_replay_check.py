@@ -3,6 +3,7 @@ keeps the host values that it saw, and replays into the same buffers."""
 
 import collections
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -191,6 +192,7 @@ def test_host_state_with_no_effect_is_only_mentioned():
     [
         (lambda: (lambda at: at * 2, (torch.arange(4),)), "No input could be varied"),
         (lambda: (lambda x: x.min().sqrt(), (torch.zeros(64),)), "NaN or infinite"),
+        (lambda: (lambda x: ((-x.abs() - 1).log(), len(x)), (torch.randn(8),)), "NaN or infinite"),
         (lambda: (lambda x: None, (torch.randn(4),)), "nothing to compare"),
     ],
 )
@@ -296,10 +298,22 @@ def state_at_the_end_of_a_growing_list():
     return lambda x: states.append((states[-1] + x).tanh()) or states[-1], (torch.randn(8),)
 
 
+def counter_of_the_thread():
+    local = threading.local()
+    local.calls = 0
+
+    def step(x):
+        local.calls += 1
+        return x * (local.calls < 20)
+
+    return step, (torch.randn(8),)
+
+
 @pytest.mark.parametrize(
     ("build", "code"),
     [
         (unseeded_jitter, "frozen-value"),
+        (counter_of_the_thread, "frozen-value"),
         (schedule_in_an_iterator, "frozen-value"),
         (scaled_gradient_of_the_input, "frozen-value"),
         (state_in_a_list_that_is_passed_in, "rebound-state"),
@@ -324,3 +338,33 @@ def test_each_line_that_slices_by_a_host_length_is_named_and_not_those_downstrea
 
     frozen = [finding for finding in summary_of(build).findings if finding.code == "frozen-value"]
     assert [dict(finding.excerpt)[finding.line].split()[0] for finding in frozen] == ["head", "return"]
+
+
+@pytest.mark.parametrize(("cached", "codes"), [(True, ["wrong-output"]), (False, [])])
+def test_a_result_that_is_stored_and_not_returned_is_compared(cached, codes):
+    def build():
+        memo, state = {}, {}
+
+        def step(x):
+            if not cached or x._version not in memo:
+                memo[x._version] = x * 2
+            state["out"] = memo[x._version] + 1
+
+        return step, (torch.randn(8),)
+
+    assert [finding.code for finding in summary_of(build).findings] == codes
+
+
+def test_inputs_that_could_not_be_varied_are_named():
+    summary = summary_of(lambda: (lambda x, at, n: x[at] * n, (torch.randn(8), torch.arange(4), 3)))
+    assert [limit.partition(": ")[2][:8] for limit in summary.limits] == ["input[1]", "input[2]"]
+    assert summary.verdict is None
+
+
+@pytest.mark.parametrize(("stated", "verdict"), [({"atol": 1}, None), ({"atol": 0.5, "rtol": 1.0}, "unsound")])
+def test_integers_may_differ_by_a_stated_atol(stated, verdict):
+    def build():
+        inputs = (torch.randn(64) * 99,)
+        return Workload(lambda x: x.floor().long(), inputs, reference=lambda x: x.round().long(), **stated)
+
+    assert summary_of(build, "off").verdict == verdict

@@ -1,5 +1,6 @@
 """Whether two twins agree: tolerances from the type, and from how far eager differs from itself."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -71,10 +72,10 @@ def mismatches(
     noises = {difference.name: _errors(difference) for difference in (noise.differences if noise else [])}
     steps = min(agreement.steps, _reproducible_steps(noise))
     hopeless = {difference.name for difference in (noise.differences if noise else []) if _hopeless(difference)}
-    found = []
+    found, returns = [], any(not difference.state for difference in agreement.differences)
     for difference in agreement.differences:
         errors = _errors(difference)[:steps]
-        if difference.name in hopeless or not len(errors) or _only_kept(difference, causes):
+        if difference.name in hopeless or not len(errors) or _only_kept(difference, causes, returns):
             continue
         allowed = _allowed(difference, agreement.narrowest, same_kernels)
         if causes and not difference.scaled and (same_kernels or not difference.state):
@@ -85,8 +86,13 @@ def mismatches(
     return found
 
 
-def _only_kept(difference: Difference, causes: Sequence[HostChange | Rebinding]) -> bool:
-    """A result that is stored and never read again, as in a log or a memo, differs in every graph and harms none."""
+def _only_kept(difference: Difference, causes: Sequence[HostChange | Rebinding], returns: bool) -> bool:
+    """A result that is stored and never read again, as in a log or a memo, differs in every graph and harms none.
+
+    But what a step that `returns` nothing stores under a fixed name is its result.
+    """
+    if not returns and not re.search(r"\[#?-?\d+\]", difference.name):
+        return False
     matters = (isinstance(cause, HostChange) or cause.name == difference.name for cause in causes)
     return difference.rebound and not difference.name.endswith(".grad") and not any(matters)
 

@@ -232,3 +232,15 @@ def own_graph_dropped():
         return out
 
     return step, (randn(64),)
+
+
+def stale_scale_in_bfloat16():
+    """wrong-output"""
+    scales = {}
+
+    def step(x):
+        if x._version not in scales:
+            scales[x._version] = x.abs().amax()
+        return x / scales[x._version] * 127
+
+    return step, (randn(256, 256, dtype=torch.bfloat16),)

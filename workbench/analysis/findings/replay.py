@@ -48,7 +48,7 @@ def judge(recording: Recording, accounting: Accounting) -> Judgement:
     replay, noise, reference = latest.get("replay"), latest.get("eager"), latest.get("reference")
     causes: list[HostChange | Rebinding] = [*recording.all(HostChange), *recording.all(Rebinding)]
     eager, graphed = _one_eager_call(recording), recording.ops[accounting.op_role == Role.IN_GRAPH]
-    same_kernels = _kernels(eager) == _kernels(graphed)
+    same_kernels = _kernels(graphed) <= _kernels(eager)  # leaving a kernel out, as a stale cache does, excuses nothing
     return Judgement(
         replay,
         noise,

@@ -8,7 +8,7 @@ import torch
 
 from workbench.analysis.agreement import MIN_STEPS, mismatches
 from workbench.probe.check import poison, survey
-from workbench.probe.check.differences import Tolerances, against_reference, compare, narrowest, tolerances
+from workbench.probe.check.differences import Tolerances, against_reference, compare, moves, narrowest, tolerances
 from workbench.probe.check.explain import Explainer
 from workbench.probe.check.twins import History, Twin
 from workbench.probe.check.values import gpu_failed
@@ -42,6 +42,7 @@ class ReplayCheck:
         self._build_s = 0.0
         self._poisoned: dict[str, torch.Tensor] = {}
         self._narrowest = ""
+        self._differed = False
 
     def run(self) -> None:
         with contextlib.suppress(_Stop):
@@ -99,10 +100,18 @@ class ReplayCheck:
         elif sum(finite := _finite_steps(history)) < 2 or not any(finite[-3:]):
             problem = "All output turns NaN or infinite on fresh inputs, so any graph would pass."
         else:
-            return
+            return self._note_unvaried(twin)
         self._emit(Limit(f"{problem} {_SAMPLER}", blocking=True))
         if gpu_failed():
             raise _Stop
+
+    def _note_unvaried(self, twin: Twin) -> None:
+        inputs = twin.inputs
+        if kept := [name for name, tensor in inputs.tensors.items() if tensor.numel() and name not in inputs.varied]:
+            self._emit(Limit(f"Not varied, so a step that ignores it would pass: {', '.join(kept[:5])}. {_SAMPLER}"))
+        if inputs.numbers and self._mode:
+            fix = "If it changes from call to call, pass it as a GPU tensor."
+            self._emit(Limit(f"A graph keeps a Python number as it was captured: {', '.join(inputs.numbers)}. {fix}"))
 
     def _first_replay(self, eager: History) -> History:
         assert self._mode
@@ -163,8 +172,8 @@ class ReplayCheck:
             return True
         differences, steps = compare(eager, replay, self._stated), min(len(eager.steps), len(replay.steps))
         noise = self._noise(eager) if noisy or _any(differences) else None
-        causes = []
-        if _any(differences):
+        causes, self._differed = [], _any(differences)
+        if self._differed:
             self._emit(Stage("Looking for host values that change"))
             with self._optional("Looking for host values that change"), self._twin() as twin:
                 twin.warm_up(self._warm_ups)
@@ -216,7 +225,8 @@ class ReplayCheck:
             if reached < steps:
                 break
         moving = f"Host state changes from step to step ({', '.join(first.moving[:3])})"
-        self._emit(Limit(f"{moving}, and replay does not run that Python. No effect showed in {reached:,} steps."))
+        outcome = "The twins were compared over" if self._differed else "No effect showed in"
+        self._emit(Limit(f"{moving}, and replay does not run that Python. {outcome} {reached:,} steps."))
 
     @contextlib.contextmanager
     def _optional(self, what: str) -> Iterator[None]:
@@ -233,9 +243,19 @@ def _any(differences: list[Difference]) -> bool:
 
 
 def _finite_steps(history: History) -> list[bool]:
-    """For each step on fresh inputs, whether some entry of some result is an ordinary number."""
+    """For each step on fresh inputs, whether some entry of some result is an ordinary number.
+
+    Beside a result that is all NaN, one that never changes, such as a count of rows, shows nothing.
+    """
     final = {name: now for name, (_, now) in history.state.items()}
     steps = [step or final for step in history.steps[1:]]
+    constant = {name for step in history.steps[1:2] for name in step if not moves([s.get(name) for s in history.steps])}
+    finite = [{name: _some_finite(tensor) for name, tensor in step.items() if tensor.numel()} for step in steps]
     return [
-        any(bool((t.float() if t.element_size() == 1 else t).isfinite().any()) for t in step.values()) for step in steps
+        any(ordinary and (name not in constant or all(step.values())) for name, ordinary in step.items())
+        for step in finite
     ]
+
+
+def _some_finite(tensor: torch.Tensor) -> bool:
+    return bool((tensor.float() if tensor.element_size() == 1 else tensor).isfinite().any())

@@ -33,7 +33,7 @@ def compare_steps(expected: Sequence[Observation], got: Sequence[Observation], s
         sides = [[step.get(name) for step in side[:steps]] for side in (expected, got)]
         errors = _series(sides[0], sides[1], stated)
         dtype = min((t.dtype for side in sides for t in side if t is not None), key=_precision)
-        moved = (_moves(sides[0]), _moves(sides[1])) if any(errors) else (False, False)
+        moved = (moves(sides[0]), moves(sides[1])) if any(errors) else (False, False)
         differences.append(_difference(name, dtype, errors if any(errors) else [], stated, moved=moved))
     return differences
 
@@ -94,7 +94,7 @@ def _difference(name: str, dtype: torch.dtype, errors: list[float], stated: Tole
     return Difference(name, dtype_name(dtype), errors, scaled, **more)  # type: ignore[arg-type]
 
 
-def _moves(series: Sequence[torch.Tensor | None]) -> bool:
+def moves(series: Sequence[torch.Tensor | None]) -> bool:
     """Over the steps with fresh inputs."""
     known = [tensor for tensor in series[1:] if tensor is not None]
     return any(not same_bits(known[0], tensor) for tensor in known[1:])
@@ -125,7 +125,9 @@ def row_errors(a: torch.Tensor, b: torch.Tensor, stated: Tolerances) -> list[flo
     if a.shape[1] == 0:
         return [0.0] * len(a)
     if not any(t.is_floating_point() or t.is_complex() for t in (a, b)):
-        return (a.long() != b.long()).double().mean(1).tolist()
+        # A quantiser may round the other way. An rtol is not applied: it would let a large index be wrong.
+        slack = int(min(stated[1], 2**62)) if stated and a.dtype != torch.bool else 0
+        return ((a.long() - b.long()).abs() > slack if slack else a.long() != b.long()).double().mean(1).tolist()
     wide = torch.float64 if max(a.element_size(), b.element_size()) >= 8 else torch.float32
     limit = torch.finfo(a.dtype if a.is_floating_point() else wide).max
     a, b = ((torch.view_as_real(t).flatten(1) if t.is_complex() else t).to(wide) for t in (a, b))

@@ -19,13 +19,15 @@ class Inputs:
         self._sampler, self._seed = workload.sampler, seed
         self.tensors = input_tensors(workload.inputs)
         self._examples = {name: writable(tensor).clone() for name, tensor in self.tensors.items()}
-        self.varied = False
+        self.varied: set[str] = set()
+        self.numbers = [f"input[{at}]" for at, value in enumerate(workload.inputs) if type(value) in (int, float)]
 
     def refresh(self, step: int) -> None:
         values = self._sampled(step) if self._sampler else self._drawn(step)
         for name, value in values.items():
             write(self.tensors[name], value)
-            self.varied = self.varied or not same_bits(writable(self.tensors[name]), self._examples[name])
+            if name not in self.varied and not same_bits(writable(self.tensors[name]), self._examples[name]):
+                self.varied.add(name)
 
     def restore(self) -> None:
         for name, example in self._examples.items():

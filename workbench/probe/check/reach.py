@@ -8,6 +8,7 @@ import itertools
 import operator
 import random
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -112,7 +113,7 @@ def _children(value: Any, code: bool) -> Iterator[_Child]:
 def _is_open(value: Any) -> bool:
     module = getattr(type(value), "__module__", None) or ""
     closed = module.partition(".")[0] in _CLOSED or module.startswith(_CLOSED_TORCH)
-    return issubclass(type(value), torch.nn.Module) or not closed
+    return issubclass(type(value), torch.nn.Module | threading.local) or not closed
 
 
 def _inside_object(value: Any, code: bool) -> Iterator[_Child]:
