@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import msgspec
 import pytest
 from typer.testing import CliRunner
 
@@ -10,7 +11,7 @@ from tests.recorded import bundle, events, summary
 from workbench.analysis.breakdown import breakdown
 from workbench.analysis.timings import median_us
 from workbench.cli.main import app
-from workbench.records.events import Source
+from workbench.records.events import Samples, Source
 from workbench.records.recording import Recording
 
 DROPPED, CUTE, TRITON = (item.run.id for item in bundle("attention_decode"))
@@ -41,6 +42,18 @@ def test_the_gate_fails_a_slower_or_untrusted_run(store_path, baseline, candidat
     done = CliRunner().invoke(app, ["compare", baseline, candidate, "--fail-if-slower", limit, "--json"])
     assert done.exit_code == code
     assert bool(json.loads(done.stdout).get("failures")) == (code == 1)
+
+
+def test_the_gate_says_when_it_cannot_tell(lab):
+    def slower(event):
+        timed = isinstance(event, Samples) and event.method == "wall"
+        return msgspec.structs.replace(event, values_us=[us * 1.06 for us in event.values_us]) if timed else event
+
+    run = dataclasses.replace(bundle("tiny_dropout")[0].run, id="slower")
+    lab.store_run(run, map(slower, events("tiny_dropout")))
+    done = CliRunner().invoke(app, ["compare", bundle("tiny_dropout")[0].run.id, "slower", "--fail-if-slower", "5%"])
+    assert done.exit_code == 0
+    assert "Cannot tell: slower read 6.0% slower by wall" in done.stderr
 
 
 def test_another_cache_policy_or_source_gets_a_warning(lab):

@@ -4,7 +4,8 @@ import math
 
 import msgspec
 
-from workbench.analysis.timings import EAGER, median_us
+from workbench.analysis.findings.timing import graph_against_eager
+from workbench.analysis.timings import EAGER, REPLAY_ALONE, median_us
 from workbench.analysis.words import count, microseconds
 from workbench.records.events import Costs, KernelTime, KernelTimes, Part
 from workbench.records.recording import Recording
@@ -49,7 +50,7 @@ def breakdown(recording: Recording, summary: Summary) -> Breakdown:
     modes = []
     for mode in dict.fromkeys(timing.mode for timing in summary.timings):
         trusted = any(timing.trusted for timing in summary.timings if timing.mode == mode)
-        cupti_us = {name: us for part, name in CUPTI_PARTS.items() if (us := median_us(recording, mode, "cupti", part))}
+        cupti_us = {name: us for part, name in CUPTI_PARTS.items() if (us := _cupti_us(recording, mode, part))}
         kernels = next((times.kernels for times in recording.all(KernelTimes) if times.mode == mode), [])
         busy_us = _kernels_us(recording, mode) if trusted else None
         rates = (
@@ -57,8 +58,8 @@ def breakdown(recording: Recording, summary: Summary) -> Breakdown:
             for work, unit in ((costs.bytes, 1e3), (costs.flops, 1e6))
         )
         modes.append(ModeBreakdown(mode, trusted, _shares(recording, mode), cupti_us, kernels, *rates))
-    graph = next((each.mode for each in modes if each.mode != EAGER and each.trusted), None)
-    return Breakdown(modes, costs.capture_us, costs.pool_bytes, _break_even(recording, graph, costs) if graph else None)
+    sound = any(each.mode != EAGER and each.trusted for each in modes)
+    return Breakdown(modes, costs.capture_us, costs.pool_bytes, _break_even(recording, costs) if sound else None)
 
 
 def figures(parts: Breakdown) -> list[list[str]]:
@@ -80,13 +81,18 @@ def describe_costs(parts: Breakdown) -> str:
     return costs + (f" It has paid for itself after {count(pays, 'replay')}." if pays else "")
 
 
-def _whole_us(recording: Recording, mode: str, method: str = "wall") -> float | None:
-    return median_us(recording, mode, method, "with-copies") or median_us(recording, mode, method)
+def _whole_us(recording: Recording, mode: str) -> float | None:
+    return median_us(recording, mode, "wall", "with-copies") or median_us(recording, mode, "wall")
+
+
+def _cupti_us(recording: Recording, mode: str, part: Part) -> float | None:
+    """What runs outside the graph is a prologue only where the call is a replay alone."""
+    return median_us(recording, mode, "cupti", part) if part != "prologue" or mode in REPLAY_ALONE else None
 
 
 def _kernels_us(recording: Recording, mode: str) -> float | None:
     busy_us = median_us(recording, mode, "cupti", "busy")
-    return busy_us and busy_us - (median_us(recording, mode, "cupti", "prologue") or 0.0)
+    return busy_us and busy_us - (_cupti_us(recording, mode, "prologue") or 0.0)
 
 
 def _shares(recording: Recording, mode: str) -> dict[str, float]:
@@ -109,9 +115,8 @@ def _shares(recording: Recording, mode: str) -> dict[str, float]:
     return shares
 
 
-def _break_even(recording: Recording, mode: str, costs: Costs) -> int | None:
-    for method in ("wall", "wall-batch", "event"):
-        eager_us, graph_us = median_us(recording, EAGER, method), _whole_us(recording, mode, method)
-        if costs.capture_us and eager_us and graph_us:
-            return math.ceil(costs.capture_us / (eager_us - graph_us)) if eager_us > graph_us else None
-    return None
+def _break_even(recording: Recording, costs: Costs) -> int | None:
+    race = graph_against_eager(recording)
+    if not (race and costs.capture_us and race[2].outcome == "faster"):
+        return None
+    return math.ceil(costs.capture_us / (race[0].median_us - race[1].median_us))

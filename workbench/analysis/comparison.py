@@ -112,6 +112,17 @@ def regressions(runs: Sequence[Run], rows: Sequence[Reading], limit: float) -> l
     return reasons
 
 
+def doubts(runs: Sequence[Run], rows: Sequence[Reading], limit: float) -> list[str]:
+    """Readings beyond the limit that do not fail the gate, since the luck of a process could explain them."""
+    modes = {run.id: main_mode(run) for run in runs[1:]}
+    return [
+        f"{row.run} read {result.value - 1:.1%} slower by {row.timing.method}, which is within the spread between runs."
+        for row in rows
+        if row.timing.mode == modes.get(row.run) and (result := row.against_baseline)
+        if result.low <= 1 < result.value - limit
+    ]
+
+
 def _timings(run: Run) -> dict[tuple[str, str], Timing]:
     return {(timing.mode, timing.method): timing for timing in run.summary.timings}
 
@@ -160,7 +171,7 @@ def _warnings(runs: Sequence[Run], recordings: Sequence[Recording]) -> list[str]
     if len(sources) > 1:
         warnings.append(f"The runs are of different sources: {', '.join(sources)}.")
     for run in runs:
-        if run.summary.verdict in ("unsound", "inconclusive") and run.summary.timings:
+        if run.summary.verdict in ("unsound", "inconclusive") and not all(t.trusted for t in run.summary.timings):
             warnings.append(f"{run.id} is {run.summary.verdict}, so its untrusted times enter no ratio.")
         warnings += [f"{run.id}: {f.message}" for f in run.summary.findings if f.code in ("throttled", "shared-gpu")]
     return warnings

@@ -39,3 +39,7 @@ METHOD_NOTES = {
         "For GPU time with a warm cache, and only if the step captures soundly.",
     ),
 }
+SPEED_UP_NOTE = (
+    "A speed-up here is of the replay alone; the verdict's adds the input copies. By cupti it also counts the gaps "
+    "between launches, which tracing stretches."
+)

@@ -1,5 +1,7 @@
 """From raw samples to the timings of a run."""
 
+import math
+
 import numpy as np
 
 from workbench.analysis.statistics import median_interval, process_spread_us
@@ -9,6 +11,8 @@ from workbench.records.recording import Recording
 from workbench.records.summary import Timing, Verdict
 
 EAGER = "eager"
+REPLAY_ALONE = {"capture", "folded"}  # the other modes time a whole call, with its copies and eager steps
+_HOST_HIDDEN = ("event-gated", "do_bench_cudagraph")
 
 
 def timings(recording: Recording, verdict: Verdict | None) -> list[Timing]:
@@ -16,10 +20,13 @@ def timings(recording: Recording, verdict: Verdict | None) -> list[Timing]:
     calls = [s for s in recording.all(Samples) if s.part == "call" and s.spin_us is None and s.values_us]
     order = {method: index for index, method in enumerate(METHODS)}
     calls.sort(key=lambda samples: (samples.mode != EAGER, samples.mode, order.get(samples.method, len(order))))  # type: ignore[call-overload]
-    return [
-        timing(samples, _trusted(samples, verdict), median_us(recording, samples.mode, "cupti", "busy") or 0.0)
-        for samples in calls
-    ]
+    return [timing(samples, _trusted(samples, verdict), _device_us(recording, samples)) for samples in calls]
+
+
+def _device_us(recording: Recording, samples: Samples) -> float:
+    if samples.method in _HOST_HIDDEN:
+        return math.inf
+    return median_us(recording, samples.mode, "cupti", "busy") or 0.0
 
 
 def _trusted(samples: Samples, verdict: Verdict | None) -> bool:

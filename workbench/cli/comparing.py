@@ -24,7 +24,7 @@ def compare(
     """Set runs side by side, against the first."""
     import msgspec
 
-    from workbench.analysis.comparison import regressions
+    from workbench.analysis.comparison import doubts, regressions
     from workbench.cli.timing_report import comparison_report
 
     if len(run_ids) < 2:
@@ -39,10 +39,13 @@ def compare(
         kept = [reading for reading in comparison.readings if reading.timing.method in chosen]
         comparison = msgspec.structs.replace(comparison, readings=kept)
     failures = [] if limit is None else regressions(runs, comparison.readings, limit)
+    unsure = [] if limit is None else doubts(runs, comparison.readings, limit)
     if as_json:
-        print_json(msgspec.structs.asdict(comparison) | {"failures": failures})
+        print_json(msgspec.structs.asdict(comparison) | {"failures": failures, "doubts": unsure})
     else:
         show(*comparison_report(runs, comparison))
+    for doubt in unsure:
+        tell(f"Cannot tell: {doubt} Time by cupti too, or store five runs of each, which measures that spread.")
     for failure in failures:
         tell(f"Failed: {failure}")
     raise typer.Exit(int(bool(failures)))

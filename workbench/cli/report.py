@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench.analysis.comparison import Reading, main_mode, readings
+from workbench.analysis.methods import SPEED_UP_NOTE
 from workbench.analysis.timings import EAGER
 from workbench.analysis.words import microseconds
 from workbench.cli.console import printable
@@ -51,7 +52,8 @@ def run_report(run: Run, *, recorded: bool = False) -> Iterator[RenderableType]:
     if summary.launches.replays or summary.launches.dropped:
         sections.append(_launches(summary.launches))
     if summary.timings:
-        sections.append(_timings(readings([run])))
+        rows = readings([run])
+        sections.append(Group(_timings(rows), *[plain(SPEED_UP_NOTE, "dim")] * any(row.speedup for row in rows)))
     if notes := [*summary.limits, *([f"Notes: {run.notes}"] if run.notes else [])]:
         sections.append(Group(*(plain(f"· {note}", "dim") for note in notes)))
     for section in sections:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import streamlit as st
 
 from workbench.analysis.comparison import Reading
-from workbench.analysis.methods import METHOD_NOTES
+from workbench.analysis.methods import METHOD_NOTES, SPEED_UP_NOTE
 from workbench.analysis.statistics import Ratio
-from workbench.analysis.timings import EAGER
+from workbench.analysis.timings import EAGER, REPLAY_ALONE
 from workbench.analysis.words import count, microseconds
 from workbench.charts.timings import mode_name, timings_chart
 from workbench.records.run import Run
@@ -15,7 +15,6 @@ from workbench.ui.markup import Html, Tone, faint, pill, show, table, tag
 from workbench.ui.session import lab
 
 _OUTCOMES: dict[str, Tone] = {"faster": "good", "slower": "caution"}
-_REPLAY_ALONE = {"capture", "folded"}
 
 
 def show_timings(runs: Mapping[str, Run]) -> None:
@@ -27,9 +26,11 @@ def show_timings(runs: Mapping[str, Run]) -> None:
     show(table(head, body))
     if len(found) > 1:
         st.altair_chart(timings_chart({name: run.summary.timings for name, run in runs.items()}), width="stretch")
+    if any(reading.speedup for reading in found):
+        st.caption(SPEED_UP_NOTE)
     if any(reading.against_baseline for reading in found):
         st.caption("In brackets is each ratio's 95% interval. It is ambiguous if that cannot tell the two apart.")
-    if (modes := {reading.timing.mode for reading in found}) & _REPLAY_ALONE and modes - _REPLAY_ALONE - {EAGER}:
+    if (modes := {reading.timing.mode for reading in found}) & REPLAY_ALONE and modes - REPLAY_ALONE - {EAGER}:
         st.caption(
             "`capture` and `folded` are timed as the replay alone, and `regions` and `reduce-overhead` as a whole "
             "call, which copies its inputs. The sentence beside each verdict counts the copies for all of them."

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from workbench.analysis.accounting import Role, account
+from workbench.analysis.calibration import calibration
 from workbench.analysis.names import shorten
 from workbench.analysis.timeline.captions import op_name
 from workbench.formats.exports.subject import Subject
@@ -17,7 +18,7 @@ COLUMNS = (
     *("run", "experiment", "settings", "gpu", "verdict", "record", "name", "kind", "message", "source"),
     *("replays", "in_graph", "prologue", "dropped"),
     *("mode", "method", "median_us", "low_us", "high_us", "p25_us", "p75_us", "count", "trusted"),
-    *("role", "device", "stream", "start_us", "duration_us"),
+    *("role", "device", "stream", "start_us", "duration_us", "spin_us"),
 )
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _Row = dict[str, object]
@@ -58,6 +59,8 @@ def _rows(subject: Subject) -> Iterator[_Row]:
         }
     for timing in summary.timings:
         yield {"record": "timing", **msgspec.structs.asdict(timing)}
+    for point in (point for row in calibration(subject.recording) for point in row.points):
+        yield {"record": "timing", "spin_us": point.spin_us, **msgspec.structs.asdict(point.timing)}
     yield from _operations(subject)
 
 
