@@ -122,3 +122,10 @@ def test_in_a_long_recording_everything_is_counted_and_a_selection_is_never_merg
     assert len(scene.marks) <= MAX_MARKS
     assert scene.marks["count"][~scene.marks["on_host"]].sum() == scene.totals["count"].sum() == len(recording.ops)
     assert "op-20000" in set(scene.marks["id"][scene.marks["lit"]])
+
+
+def test_zooming_in_on_a_real_model_keeps_its_replays_in_sight():
+    timeline, place = Timeline(Recording(recorded.events("regions_gpt2"))), Place()
+    for _ in range(6):
+        place = jumps.zoomed(timeline, place, 2.5)
+        assert Paint.IN_GRAPH in set(timeline.scene(timeline.view(place), place.window_us).totals["paint"])

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.recorded import bundle
 from tests.ui import demos
 
 pytestmark = pytest.mark.browser
@@ -49,3 +50,24 @@ def test_a_reader_selects_jumps_searches_and_sends_the_view_to_a_colleague(page,
     expect(selected).to_have_text(details)
     expect(page.get_by_role("textbox", name="Find a kernel")).to_have_value(kernel)
     expect(page.locator(_TIMELINE)).to_be_in_viewport()
+
+
+_BRIGHTEST_HEADING = """canvas => {
+    const {data} = canvas.getContext("2d").getImageData(0, 0, 110, 28);
+    return Math.max(...data.filter((_, at) => at % 4 == 0 && data[at + 3] > 200));
+}"""
+
+
+def test_a_real_model_is_legible_in_the_dark_theme_and_its_selection_stays_in_sight(page, url):
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size({"width": 1280, "height": 700})
+    page.goto(f"{url}/result?run={bundle('regions_resnet50')[0].run.id}")
+    canvas = page.locator(f"{_TIMELINE} canvas")
+    expect(canvas).to_be_visible()
+    page.wait_for_function(f"canvas => ({_BRIGHTEST_HEADING})(canvas) > 100", arg=canvas.element_handle())
+
+    page.get_by_role("textbox", name="Find a kernel").fill("calc_invstd")
+    page.keyboard.press("Enter")
+    selected = page.locator(".wb-card:has(.wb-facts)")
+    expect(selected.locator("b")).to_have_text("batch_norm_calc_invstd")
+    expect(selected).to_be_in_viewport()

@@ -9,6 +9,7 @@ _NOISE = re.compile(r"\(anonymous namespace\)::|^void ")
 _TELLING = re.compile(r"\w*(?:Functor|Ops?\b|_kernel_cuda|_kernel_impl|_cuda\b|_kernel\b|_functor|Epilogue)\w*")
 _PLUMBING = re.compile(r"gpu_(?:index_)?kernel|elementwise_kernel|^(?:A|B)?(?:Unary|Binary)Functor$|^ReduceOp$")
 _WRAPPERS = re.compile(r"elementwise_kernel|^reduce_kernel$|^multi_tensor_apply_kernel$|^[kK]ernel\d?$|^device_kernel$")
+_HOLDS_LAMBDA = re.compile(r"(\w+)\([^()]*\)::(?:'lambda|\{lambda)")
 _CUTE = re.compile(r"kernel_cutlass_(\w+?)(?:_tensorptr\w*|_[A-Z]\w*|_\d+)?")
 _LONGEST = 48
 
@@ -21,6 +22,11 @@ def demangle(symbol: str) -> str:
         return pycxxfilt.demangle(symbol) or symbol
     except ValueError:
         return symbol
+
+
+def full_name(symbol: str) -> str:
+    """CuTe-DSL appends its arguments' types in a code of its own, which nothing decodes."""
+    return f"{cute[1]} (CuTe-DSL)" if (cute := _CUTE.fullmatch(symbol)) else demangle(symbol)
 
 
 @functools.lru_cache(maxsize=16384)
@@ -48,5 +54,5 @@ def _function_name(signature: str) -> str:
         if not _PLUMBING.search(match[0]):
             element = re.match(r"<(?:c10::)?(\w+)>", arguments[match.end() :])
             return match[0] + (f"<{element[1]}>" if element else "")
-    inner = re.match(r"(?:\w+::)*(cutlass\w+)", arguments)
+    inner = re.match(r"(?:\w+::)*(cutlass\w+)", arguments) or _HOLDS_LAMBDA.search(arguments)
     return inner[1] if inner else name

@@ -9,6 +9,8 @@ CAUTION = "#e8930c"
 FAULT = "#ef4444"
 NEUTRAL = "#8b93a1"
 INK = "currentColor"  # the page's own text colour, whatever its theme
+# A canvas draws INK as black. These suit a light and a dark page, and still read if the theme changes under them.
+CANVAS_INKS = "#535b69", "#aab1bd"
 
 PAINTS = {
     Paint.EAGER: EAGER,

@@ -17,12 +17,15 @@ PICKED = "picked"  # and the one that holds the mark last clicked, as [{"id": â€
 
 _TITLE_PX, _ROW_PX, _BAR_PX, _GAP_PX, _GUTTER_PX = 26, 26, 18, 8, 104
 _MOST_LINKS = 60
+_MOST_FOR_SVG = 300  # Streamlit turns to a canvas at 2,000 marks, and each bar is in several layers
 _CLICK = "[pointerdown, pointermove[abs(event.movementX) > 1]] > click"  # a drag also ends in a click
 _WITH_UNIT = (  # a recording is zoomed from hours to nanoseconds
     "span(domain('x')) > 5e6 ? format(datum.value / 1e6, ',~f') + ' s'"
     " : span(domain('x')) > 5e3 ? format(datum.value / 1e3, ',~f') + ' ms' : datum.label + ' Âµs'"
 )
 _UNLIT = 0.35
+# An outline keeps a bar of less than a pixel in sight. Those of many unlit bars would add up to a lit one.
+_OUTLINE_PX = "datum.picked ? 3 : datum.lit ? 1 : 0.4"
 _Layer = Any  # Altair types the result of `encode` no better
 _CROSS = "M-1-.6-.6-1 0-.4.6-1 1-.6.4 0 1 .6.6 1 0 .4-.6 1-1 .6-.4 0Z"
 _SHAPES = {Paint.PROLOGUE: "triangle-down", Paint.DROPPED: _CROSS, Paint.MISSING: "diamond"}
@@ -36,6 +39,7 @@ class _Frame:
     aligned: bool
     window_us: Window
     paints: tuple[Paint, ...]
+    ink: str
     served: bool = True  # Python hears of each click and says what is lit; otherwise the chart must do that itself
 
 
@@ -46,18 +50,22 @@ def timeline_chart(recording: Recording, view: View | None = None, width: int = 
     scene = timeline.scene(view)
     tables = _tables(view, scene)
     datasets = {name: table.to_dict("records") for name, table in tables.items()}
-    chart: alt.LayerChart = _chart(_Frame(view.aligned, view.window_us, scene.paints, served=False))
+    chart: alt.LayerChart = _chart(_Frame(view.aligned, view.window_us, scene.paints, palette.INK, served=False))
     chart = chart.properties(width=width, height=_height(tables), datasets=datasets)
     return chart
 
 
-def scene_spec(view: View, scene: Scene, pick: Pick | None = None) -> dict[str, Any]:
+def scene_spec(view: View, scene: Scene, pick: Pick | None = None, *, dark: bool = False) -> dict[str, Any]:
     """The same chart as Vega-Lite, with DataFrames for datasets.
 
     Altair takes longer to build it than we take to thin a million marks, so a zoom changes only the datasets.
     """
     tables = _tables(view, scene, pick)
-    return _spec(_Frame(view.aligned, view.window_us, scene.paints)) | {"height": _height(tables), "datasets": tables}
+    ink = palette.CANVAS_INKS[dark] if scene.visible + scene.outside > _MOST_FOR_SVG else palette.INK
+    return _spec(_Frame(view.aligned, view.window_us, scene.paints, ink)) | {
+        "height": _height(tables),
+        "datasets": tables,
+    }
 
 
 @functools.lru_cache(maxsize=64)
@@ -67,8 +75,9 @@ def _spec(frame: _Frame) -> dict[str, Any]:
 
 def _chart(frame: _Frame) -> alt.LayerChart:
     axes, painted = _axes(frame), _painted(frame.paints)
+    bars = _lit(_bars(axes, painted), frame.served)
     return alt.LayerChart(
-        layer=[*_headings(), _links(), _lit(_bars(axes, painted), frame.served), _flags(axes, painted), _labels(axes)],
+        layer=[*_headings(frame.ink), _links(), bars, _flags(axes, painted), _labels(axes, frame.ink)],
         padding={"left": 0, "right": 8, "top": 4, "bottom": 4},
         autosize=alt.AutoSizeParams(type="fit-x", contains="padding"),
     )
@@ -137,9 +146,9 @@ def _y(field: str) -> alt.Y:
     return alt.Y(f"{field}:Q", scale=None)
 
 
-def _headings() -> list[alt.Chart]:
+def _headings(ink: str) -> list[alt.Chart]:
     heads = alt.Chart(alt.NamedData("panels")).encode(y=_y("top"))
-    text: dict[str, Any] = {"color": palette.INK, "clip": False, "baseline": "middle", "aria": False}
+    text: dict[str, Any] = {"color": ink, "clip": False, "baseline": "middle", "aria": False}
     lanes = alt.Chart(alt.NamedData("lanes")).encode(y=_y("top"))
     in_lane: dict[str, Any] = text | {"dy": _ROW_PX - _BAR_PX / 2}
     return [
@@ -197,7 +206,7 @@ def _bars(axes: alt.Chart, painted: dict[str, Any]) -> _Layer:
         clip=True,
         aria=False,
         cursor="pointer",
-        strokeWidth=alt.ExprRef("datum.picked ? 3 : 1"),  # it keeps a bar of less than a pixel in sight
+        strokeWidth=alt.ExprRef(_OUTLINE_PX),
         fillOpacity=alt.ExprRef(f"{missing} ? 0.04 : datum.on_host ? 0.2 : 0.55"),
         strokeDash=alt.ExprRef(f"{missing} ? [4, 3] : [1, 0]"),
     ).encode(
@@ -225,7 +234,7 @@ def _flags(axes: alt.Chart, painted: dict[str, Any]) -> _Layer:
     return points.encode(**painted).transform_filter(f"!datum.on_host && ({flagged})")
 
 
-def _labels(axes: alt.Chart) -> _Layer:
+def _labels(axes: alt.Chart, ink: str) -> _Layer:
     """Inside the bar, or after it if there is more room there. These are expressions so that they follow the zoom."""
     start, end, until = (f"clamp(scale('x', datum.{edge}_us), 0, width)" for edge in ("start", "end", "until"))
     inside = f"({end} - {start} > min(length(datum.label) * 5.6 + 10, {until} - {end}))"
@@ -234,7 +243,7 @@ def _labels(axes: alt.Chart) -> _Layer:
         opacity=alt.ExprRef("datum.lit ? 1 : 0.6"),
         align="left",
         baseline="middle",
-        color=palette.INK,
+        color=ink,
         clip=True,
         aria=False,
         dx=alt.ExprRef(f"({inside} ? {start} : {end}) - scale('x', datum.start_us) + 6"),

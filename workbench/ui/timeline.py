@@ -45,10 +45,11 @@ def show_timeline(timeline: Timeline, run_id: str) -> None:
     with st.container():  # always there, so that the chart keeps its place in the page and is not made again
         _matches(timeline, here)
     view = timeline.view(here.place)
-    scene = _draw(timeline, view, here)
     with st.container():
-        _selected(timeline, here.place.pick)
-        st.caption(f"{_counts(timeline, scene)} {_HINT}")
+        scene = _draw(timeline, view, here)
+        with st.container(key=f"picked-{run_id}"):  # style.css keeps it in sight while the chart is
+            _selected(timeline, here.place.pick)
+    st.caption(f"{_counts(timeline, scene)} {_HINT}")
     _totals(view, scene, run_id)
     show_graph(timeline, here, run_id)
     if here.arrived:
@@ -65,9 +66,10 @@ def draw(timeline: Timeline, view: View, key: str) -> None:
 def _draw(timeline: Timeline, view: View, here: Position) -> Scene:
     place = here.place
     scene = timeline.scene(view, place.window_us, timeline.focus(place.pick, place.find))
+    opened = replace(view, window_us=here.opened_us or view.window_us)
     # Streamlit keeps a chart's zoom across reruns only if it has both a key and `on_select`.
     st.vega_lite_chart(
-        spec=scene_spec(replace(view, window_us=here.opened_us or view.window_us), scene, place.pick),
+        spec=scene_spec(opened, scene, place.pick, dark=st.context.theme.type == "dark"),
         alt="Timeline of host calls and GPU operations",
         key=here.chart_key,
         on_select="rerun",
@@ -92,7 +94,7 @@ def _matches(timeline: Timeline, here: Position) -> None:
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         move_button(here, "previous", "Previous", lambda place: jumps.to_match(timeline, place, -1))
         move_button(here, "next", "Next match", lambda place: jumps.to_match(timeline, place, 1))
-        show(faint(words, "." if at is None else f". Number {at + 1:,} is selected."))
+        show(faint(words, "." if at is None else f". Match {at + 1:,} of {len(rows):,} is selected."))
 
 
 def _selected(timeline: Timeline, pick: Pick | None) -> None:

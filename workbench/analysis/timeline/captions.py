@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from workbench.analysis.names import demangle, shorten
+from workbench.analysis.names import full_name, shorten
 from workbench.analysis.timeline.bars import Track
 from workbench.records.recording import Recording
 from workbench.records.tables import OpKind, RangeKind
@@ -68,7 +68,7 @@ def _op(recording: Recording, op: Any) -> _Caption:
 
 
 def _full(symbol: str) -> str:
-    name = demangle(symbol)
+    name = full_name(symbol)
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 

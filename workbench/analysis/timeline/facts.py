@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from workbench.analysis.accounting import Role
-from workbench.analysis.names import demangle, shorten
+from workbench.analysis.names import full_name, shorten
 from workbench.analysis.timeline.bars import PAINTS, Paint
 from workbench.analysis.timeline.captions import op_name
 from workbench.analysis.timeline.focus import picked_row
@@ -46,7 +46,7 @@ def facts(timeline: Timeline, pick: Pick) -> Facts:
         values["Duration"] = f"It did not run here; {_length(row)} during capture"
     source, line, excerpt = _source(recording, int(row["site"]))
     paint = Paint.MISSING if pick.kind == "missing" else PAINTS[timeline.bar(pick)["paint"]]
-    return Facts(title, paint, demangle(symbol) or title, values | {"Source": source}, line, excerpt)
+    return Facts(title, paint, full_name(symbol) or title, values | {"Source": source}, line, excerpt)
 
 
 def _length(row: Any) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.accounting import Role
-from workbench.analysis.timeline.bars import KINDS, Track
+from workbench.analysis.timeline.bars import KINDS, PAINTS, Paint, Track
 from workbench.analysis.timeline.focus import Focus, picked_row, runs_of_node
 from workbench.analysis.timeline.place import Kind, Pick, Place, Window, window
 from workbench.analysis.timeline.views import Timeline, View, padded
@@ -29,12 +29,17 @@ def checked(timeline: Timeline, place: Place) -> Place:
 
 
 def zoomed(timeline: Timeline, place: Place, factor: float) -> Place:
-    """Closer by `factor`, about the selection if that is in sight."""
+    """Closer by `factor`, about the selection if that is in sight, or else about the replays' work."""
     view = timeline.view(place)
     low_us, high_us = place.window_us or view.window_us
     middle_us = (low_us + high_us) / 2
     if place.pick and (span := _span(timeline, view, place.pick)) and low_us <= sum(span) / 2 <= high_us:
         middle_us = sum(span) / 2
+    elif view.aligned:
+        bars = timeline.layout(view).bars
+        replayed = (bars["track"] == Track.GPU) & (bars["paint"] == PAINTS.index(Paint.IN_GRAPH))
+        if len(starts_ns := bars["start_ns"][replayed & bars["start_ns"].between(low_us * 1e3, high_us * 1e3)]):
+            middle_us = float(starts_ns.quantile(0.5, "lower")) / 1e3
     edges_us = (middle_us + (edge_us - middle_us) / factor for edge_us in (low_us, high_us))
     return replace(place, window_us=window(*edges_us) or place.window_us)
 

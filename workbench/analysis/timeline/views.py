@@ -224,7 +224,7 @@ def _scale_ns(eager_ns: list[int], capture_ns: list[int], replay_ns: list[int]) 
     """Long enough for every call, but for those that would shrink the usual replay to a speck."""
     if replay_ns:
         longest_ns = _REPLAY_STRETCH * statistics.median_low(replay_ns)
-        eager_ns = [length_ns if length_ns <= longest_ns else longest_ns // 2 for length_ns in eager_ns]
+        eager_ns = [length_ns if length_ns <= longest_ns else longest_ns // 5 for length_ns in eager_ns]
         replay_ns = [length_ns for length_ns in replay_ns if length_ns <= max(longest_ns, min(replay_ns))]
     scale_ns = max(eager_ns + replay_ns or capture_ns, default=0)
     return max([scale_ns, *(length_ns for length_ns in capture_ns if length_ns <= _CAPTURE_STRETCH * scale_ns)])
