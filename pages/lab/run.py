@@ -20,7 +20,7 @@ with tools:
     config_files.show_controls(config)
     if run_id := st.query_params.get("run"):
         launch.show_folded_description(experiment)
-launch.show_obstacle(config)
+launch.show_obstacle(config, experiment)
 if run_id:
     show_run(run_id)
 else:

@@ -71,3 +71,9 @@ def test_the_example_notebook_runs(store_path):
         if "data" in output
     ]
     assert any("Do not trust this graph" in html and "vegaEmbed" in html for html in shown)
+
+
+def test_recorded_runs_take_the_filters_of_stored_ones(store_path):
+    found = workbench.runs(recorded=True, verdict="unsound", text="ATTENTION no-stream")
+    assert found["name"].tolist() == ["kernels/attention_decode"]
+    assert len(workbench.runs(recorded=True, limit=2)) == 2

@@ -78,8 +78,8 @@ def test_the_first_screen_says_what_a_dropped_launch_is_and_why_the_clocks_miss_
 
 def test_an_experiment_from_a_template_is_configured_and_comes_back_after_a_restart(page, serve, user_folder):
     with serve() as url:
-        page.goto(f"{url}/run")
-        _press(page, "New experiment")
+        page.goto(url)
+        page.get_by_role("link", name="Start an experiment from a template").click()
         page.get_by_text("a step on CPU tensors, which needs no GPU").click()
         _type(page, "Name of the new experiment", "my_step")
         expect(page.locator(".wb-name")).to_have_text("my_step")
@@ -99,6 +99,7 @@ def test_an_experiment_from_a_template_is_configured_and_comes_back_after_a_rest
         page.goto(f"{url}/run")
         _pick(page, "Experiment", "my_step")
         expect(page.get_by_label("rows", exact=True)).to_have_value("64")
+        expect(page.locator(".st-key-start button")).to_be_enabled()
         _press(page, "Load config")
         _pick(page, "Saved configs", "fewer rows")
         page.get_by_role("button", name="Load", exact=True).click()

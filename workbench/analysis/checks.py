@@ -8,7 +8,7 @@ from workbench.records.recording import Recording
 from workbench.records.summary import Check, Finding
 
 _GATES = {
-    "torch-warning": ("PyTorch's own warnings", "Capture neither raised nor warned."),
+    "torch-warning": ("PyTorch's own warnings", "Capture must neither raise nor warn."),
     "zero-output": ("Zero-output gate", "Zero the output and replay: something must be non-zero."),
     "fills-output": ("Replay fills the output", "Poison the whole output and replay: no poison may be left."),
     "poisoned-cell": ("Replay rewrites a poisoned cell", "Poison one cell and replay: it must be overwritten."),
@@ -28,18 +28,21 @@ def checks(recording: Recording, accounting: Accounting, judgement: Judgement, f
     rows = []
     if accounting.captures or len(accounting.replays):
         missing = codes & {"dropped-launch", "empty-graph"}
-        rows.append(ours("Launch accounting", captured, missing, "Everything launched during capture is in the graph."))
+        rows.append(
+            ours("Launch accounting", captured, missing, "Everything launched during capture must be in the graph.")
+        )
     if replay:
-        steps = f"Replay equals an eager twin, in outputs and state, over {replay.steps:,} steps."
+        steps = f"Replay must equal an eager twin, in outputs and state, over {replay.steps:,} steps."
         rows.append(ours("Replay equals eager on fresh inputs", compared, judgement.against_eager, steps))
-        poison = "Replay overwrites every poisoned entry that eager does."
-        rows.append(ours("Poisoned outputs, against eager", compared, "stale-output" in codes, poison))
+        poisoned = compared and bool(recording.all(Gate))  # not where each call's outputs are new tensors
+        poison = "Replay must overwrite every poisoned entry that eager does."
+        rows.append(ours("Poisoned outputs, against eager", poisoned, "stale-output" in codes, poison))
     if judgement.reference:
-        same = "The step equals the workload's reference on fresh inputs."
+        same = "The step must equal the workload's reference on fresh inputs."
         rows.append(ours("Step equals its reference", True, judgement.against_reference, same))
     if replay:
         passed = not any(mismatch.step == 0 for mismatch in judgement.against_eager)
-        rows.append(Check("Fixed-input check", passed, False, "One replay equals eager on the inputs of the capture."))
+        rows.append(Check("Fixed-input check", passed, False, "One replay must equal eager on the capture's inputs."))
     outcomes = {gate.name: gate.passed for gate in recording.all(Gate)}
     if outcomes:
         rows += [Check(name, outcomes.get(key), False, text) for key, (name, text) in _GATES.items()]  # type: ignore[call-overload]

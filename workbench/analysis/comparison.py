@@ -8,7 +8,7 @@ import msgspec
 
 from workbench.analysis.names import shorten
 from workbench.analysis.statistics import Ratio, observed_spread_us, ratio
-from workbench.analysis.timings import EAGER
+from workbench.analysis.timings import EAGER, median_us
 from workbench.records.events import KernelTimes
 from workbench.records.recording import Recording
 from workbench.records.run import Run
@@ -24,6 +24,7 @@ class Reading(msgspec.Struct, frozen=True):
     event_to_cupti: float | None = None  # of this run and mode
     against_baseline: Ratio | None = None  # the same mode there, or else the baseline's own graph mode
     mostly_floor: bool = False  # over half of it is what this method reads for a kernel that does nothing
+    with_copies_us: float | None = None  # the median with the inputs copied in first, where that was timed
 
 
 class KernelChange(msgspec.Struct, frozen=True):
@@ -47,9 +48,10 @@ def compare(
     runs: Sequence[Run], recordings: Sequence[Recording], floors: Mapping[str, Floors] | None = None
 ) -> Comparison:
     """`floors` is by GPU name."""
+    ids = [run.id for run in runs]
     return Comparison(
-        [run.id for run in runs],
-        readings(runs, floors),
+        ids,
+        [_with_copies(reading, recordings[ids.index(reading.run)]) for reading in readings(runs, floors)],
         _differing([_settings(run) for run in runs]),
         _kernels(recordings),
         _warnings(runs, recordings),
@@ -77,6 +79,11 @@ def readings(runs: Sequence[Run], floors: Mapping[str, Floors] | None = None) ->
                 )
             )
     return rows
+
+
+def _with_copies(reading: Reading, recording: Recording) -> Reading:
+    copies_us = median_us(recording, reading.timing.mode, reading.timing.method, "with-copies")
+    return msgspec.structs.replace(reading, with_copies_us=copies_us)
 
 
 def with_observed_spread(run: Run, repeats: Sequence[Run]) -> Run:

@@ -47,10 +47,9 @@ def runs(*, recorded: bool = False, **filters: Any) -> pd.DataFrame:
     """Stored runs, newest first, by `name`, `verdict`, `gpu`, `text`, `sweep` and `limit`; or the recorded demos."""
     if unknown := set(filters) - set(_FILTERS):
         raise BadInput(f"Runs cannot be filtered by {', '.join(sorted(unknown))}. Use {', '.join(_FILTERS)}.")
-    if recorded and filters:
-        raise BadInput("Filters apply to stored runs. Filter the DataFrame of recorded ones with pandas.")
     with Lab() as lab:
-        found = lab.recorded() if recorded else lab.runs(**filters)
+        limit = filters.pop("limit", None)
+        found = lab.recorded(**filters)[:limit] if recorded else lab.runs(**filters, limit=limit)
     return pd.DataFrame([_row(each) for each in found], columns=list(_RUN_COLUMNS))
 
 

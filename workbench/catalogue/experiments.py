@@ -19,6 +19,7 @@ MAX_SOURCE_BYTES = 16 << 20
 _CAPTURES = re.compile(
     r"^[^#\n]*(CUDAGraph\(|cuda\.graph\(|capture_begin\(|BeginCapture|make_graphed_callables\(|.reduce-overhead.)", re.M
 )
+_USES_GPU = re.compile("cuda|triton|cutlass|cupy")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Experiment:
     params: list[Param] = field(default_factory=list)
     problem: str | None = None  # why it cannot be run
     graph: GraphMode = "capture"  # unless a config says otherwise
+    on_cpu: bool = False  # as far as its text shows, its defaults use no GPU
 
     @property
     def short_name(self) -> str:
@@ -109,9 +111,17 @@ def _read(name: str, path: Path) -> Experiment:
         if is_problem(module):
             graph = _graph_for([ast.unparse(node) for node in module.body if not isinstance(node, ast.Expr)])
             return Experiment(name, path, description, problem_params(module), graph=graph)
-        return Experiment(name, path, description, read_params(module))
+        params = read_params(module)
+        return Experiment(name, path, description, params, on_cpu=_is_on_cpu(module, params))
     except (BadInput, RecursionError) as error:
         return Experiment(name, path, description, problem=f"{path}: {error}")
+
+
+def _is_on_cpu(module: ast.Module, params: list[Param]) -> bool:
+    if device := next((param for param in params if param.name == "device"), None):
+        return device.default == "cpu"
+    code = (ast.unparse(node) for node in module.body if not isinstance(node, ast.Expr))
+    return not any(map(_USES_GPU.search, code))
 
 
 def _build_docstring(module: ast.Module) -> str:

@@ -38,9 +38,10 @@ def list_runs(
     filters["verdict"] = verdict and str(_VERDICT.coerce(verdict))
     filters["status"] = status and str(_STATUS.coerce(status))
     with Lab() as lab:
-        filters["gpu"] = gpu and _gpu_named(gpu, lab.facets().gpus)
+        gpus = sorted({run.environment.gpu or "" for run in lab.recorded()}) if recorded else lab.facets().gpus
+        filters["gpu"] = gpu and _gpu_named(gpu, gpus)
         most = limit or (None if as_json else _SHOWN)
-        runs = lab.recorded() if recorded else lab.runs(**filters, limit=most, offset=0)
+        runs = lab.recorded(**filters)[:limit] if recorded else lab.runs(**filters, limit=most, offset=0)
         total = len(runs) if recorded else lab.count(**filters)
     if as_json:
         return print_json([run.to_json() for run in runs])

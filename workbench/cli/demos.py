@@ -67,5 +67,9 @@ def delete(demo_id: _Id, yes: Annotated[bool, typer.Option("--yes", help="Do not
     """Delete a stored demo. Its runs stay."""
     with Lab() as lab:
         title = printable(lab.demos.get(demo_id).title)
-        if yes or typer.confirm(f"Delete the demo {title!r} for good?", abort=True, err=True):
-            lab.demos.delete(demo_id)
+        if (
+            yes
+            or lab.demos.is_shipped(demo_id)
+            or typer.confirm(f"Delete the demo {title!r} for good?", abort=True, err=True)
+        ):
+            lab.demos.delete(demo_id)  # which refuses a shipped one

@@ -93,7 +93,7 @@ def _result(run: Run) -> Text:
 
 
 def _when(run: Run) -> str:
-    return f"{run.created_at.astimezone():%Y-%m-%d %H:%M}"
+    return f"{run.created_at.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def _verdict(run: Run) -> Iterator[Text]:

@@ -250,8 +250,13 @@ class Lab:
     def facets(self) -> Facets:
         return Facets(*map(self.store.values, ("name", "verdict", "gpu")))
 
-    def recorded(self) -> list[Run]:
-        return [run for runs in self._demos().in_folder(folders.DEMOS).values() for run in runs]
+    def recorded(self, **filters: str | None) -> list[Run]:
+        """The demos' runs, by the filters of `runs`."""
+        from workbench.lab.recorded import matches
+
+        return [
+            run for runs in self._demos().in_folder(folders.DEMOS).values() for run in runs if matches(run, filters)
+        ]
 
     def gallery(self) -> dict[str, Twins]:
         """The recorded faults by name, in the order of the findings that they show."""
@@ -376,6 +381,8 @@ class Lab:
             return self.store, prefix
         found: dict[str, Store | Recorded] = dict.fromkeys(self._demos().ids(prefix), self._demos())
         found.update(dict.fromkeys(stored, self.store))
+        if not found and (successor := self._demos().successor(prefix)):
+            return self._demos(), successor
         if not found:
             raise BadInput(f"There is no run {prefix!r}. `workbench list` shows the stored runs.")
         if prefix not in found and len(found) > 1:

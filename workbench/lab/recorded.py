@@ -3,6 +3,8 @@
 import dataclasses
 import logging
 import threading
+import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 
 from workbench.formats.bundle import BundledRun, read_bundle
@@ -10,8 +12,9 @@ from workbench.records.errors import BadInput
 from workbench.records.events import Environment
 from workbench.records.recording import Recording
 from workbench.records.run import Run
-from workbench.store.rows import summarise
+from workbench.store.rows import moment, summarise
 
+EARLIER_IDS = "earlier_ids.toml"
 _LOG = logging.getLogger(__name__)
 
 
@@ -19,6 +22,7 @@ class Recorded:
     """It answers as the store does."""
 
     def __init__(self, *folders: Path) -> None:
+        self._folders = folders
         self.bundles: dict[Path, list[str]] = {}  # the ids in each
         self._items: dict[str, BundledRun] = {}
         self._runs: dict[str, Run] = {}
@@ -29,6 +33,15 @@ class Recorded:
                 self._items, self.bundles[path] = self._items | items, list(items)
             except BadInput as error:
                 _LOG.warning("A recorded run is left out. %s", error)
+
+    def successor(self, prefix: str) -> str | None:
+        """The run that now stands where an earlier version shipped this one, so that links to that still open."""
+        paths = [path for folder in self._folders if (path := folder / EARLIER_IDS).exists()]
+        earlier = {old: place for path in paths for old, place in tomllib.loads(path.read_text()).items()}
+        by_name = {path.stem: ids for path, ids in self.bundles.items()}
+        places = [place for old, place in earlier.items() if old.startswith(prefix)]
+        found = {run_id for name, index in places for run_id in by_name.get(name, [])[index : index + 1]}
+        return found.pop() if len(found) == 1 else None
 
     def in_folder(self, folder: Path) -> dict[str, list[Run]]:
         """By the name of their bundle."""
@@ -54,3 +67,18 @@ class Recorded:
 
     def log(self, run_id: str) -> str:
         return self._items[run_id].log
+
+
+def matches(run: Run, filters: Mapping[str, str | None]) -> bool:
+    """By the filters of `Lab.runs`."""
+    known = {"name": run.name, "verdict": run.summary.verdict, "gpu": run.environment.gpu, "status": run.status}
+    known |= {"sweep": run.sweep, "kind": run.kind}
+    about = " ".join((run.id, run.name, run.label, run.config.model_dump_json() if run.config else "")).lower()
+    since, until = (moment(text) if (text := filters.get(key)) else None for key in ("since", "until"))
+    made = run.created_at.replace(tzinfo=None)
+    return (
+        all(filters.get(key) in (None, "", value) for key, value in known.items())
+        and all(word in about for word in (filters.get("text") or "").lower().split())
+        and (since is None or made >= since)
+        and (until is None or made < until)
+    )

@@ -22,7 +22,7 @@ def show_before_and_after(run: Run) -> None:
         if run.status != "done" or run.config is None:
             return
         if before is None or before.id == run.id:
-            if not is_captured(run) and not run.sweep:
+            if not is_captured(run) and not run.sweep and not lab().gpu_problem():
                 st.caption("Turn capture on and run it again, and the two runs will be shown side by side.")
             return
         if toggled(before, run):

@@ -9,12 +9,14 @@ from workbench.analysis.words import count
 from workbench.records.demo import Demo
 from workbench.ui import links
 from workbench.ui.markup import faint, quoting, show, tag
+from workbench.ui.session import lab
 
 
 def show_demos(demos: Mapping[str, Demo]) -> None:
     for demo_id, demo in demos.items():
         with st.container(border=True, horizontal=True, vertical_alignment="center", wrap=False):
             size = f"{count(len(demo.steps), 'step')}, {count(len(demo.run_ids), 'run')}"
+            size += " · ships with the workbench" * lab().demos.is_shipped(demo_id)
             show(tag("div", demo.title, style="headline"), *paragraphs(demo.text), faint(size))
             st.page_link(links.DEMOS, label="Play", icon=":material/slideshow:", query_params={"demo": demo_id})
 

@@ -68,8 +68,7 @@ def pick_experiment() -> Experiment:
 
 def edit_config(experiment: Experiment, problem: DeltaGenerator) -> Config | None:
     """None, after saying why in `problem`, if the widgets do not make a valid config."""
-    usual = Config.model_validate({"experiment": experiment.name, "graph": experiment.graph})
-    for key, value in _values(usual, experiment).items():
+    for key, value in _values(_usual(experiment), experiment).items():
         st.session_state.setdefault(key, value)
     capture = st.toggle("Capture a CUDA graph", help="Off, the step only runs eagerly.", **_kept("capture"))
     mode = st.selectbox("Graph mode", GRAPH_MODES[1:], help=_MODES_HELP, disabled=not capture, **_kept("graph-mode"))
@@ -92,12 +91,20 @@ def edit_label() -> str:
     return st.text_input("Label of the run", placeholder=hint, key="label", persist_state="session").strip()
 
 
+def _usual(experiment: Experiment) -> Config:
+    config = Config.model_validate({"experiment": experiment.name, "graph": experiment.graph})
+    return for_cpu(config) if experiment.on_cpu and lab().gpu_problem() else config
+
+
 def _kept(key: str) -> dict[str, Any]:
     return {"key": key, "persist_state": "session"}
 
 
 def _picked(experiments: dict[str, Experiment]) -> None:
-    st.session_state["capture"] = experiments[st.session_state["experiment"]].graph != "off"
+    usual = _usual(experiments[st.session_state["experiment"]])
+    st.session_state["capture"] = usual.graph != "off"
+    if not usual.needs_gpu:
+        st.session_state["methods"] = list(usual.methods)
     st.query_params.clear()
 
 

@@ -1,13 +1,16 @@
 """The stored runs as a table, filtered and a page at a time, so that its cost does not grow with the store."""
 
 import math
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from workbench.analysis.words import count
+from workbench.analysis.comparison import main_mode
+from workbench.analysis.sweeps import swept
+from workbench.analysis.words import count, microseconds
 from workbench.records.run import Run
 from workbench.ui import links, words
 from workbench.ui.again import again_menu
@@ -18,7 +21,7 @@ from workbench.ui.session import lab
 _PAGE_ROWS = 50
 _DAY = timedelta(days=1)
 # They fit a window of 1280 px, and grow with a wider one.
-_WIDTHS_PX = {"Experiment": 165, "Label": 140, "Findings": 130, "Settings": 245, "GPU": 90, "Id": 100}
+_WIDTHS_PX = {"Experiment": 165, "Label": 115, "Findings": 125, "Settings": 185, "One call": 105, "GPU": 75, "Id": 100}
 _ENDINGS = ("failed", "cancelled", "interrupted", "running", "queued")
 
 
@@ -88,7 +91,7 @@ def _table(runs: list[Run]) -> list[str]:
     key = f"history-{hash(tuple(ids))}"
     colours = dict(words.outcome(run) for run in runs)
     state = st.dataframe(
-        pd.DataFrame([_row(run) for run in runs]),
+        pd.DataFrame([_row(run, swept([each for each in runs if each.name == run.name])) for run in runs]),
         hide_index=True,
         height="content",
         key=key,
@@ -107,7 +110,7 @@ def _table(runs: list[Run]) -> list[str]:
     return [ids[row] for row in sorted(state.selection.rows, reverse=True)]
 
 
-def _row(run: Run) -> dict[str, object]:
+def _row(run: Run, differing: list[str]) -> dict[str, object]:
     first, *others = words.codes(run).split(", ")
     return {
         "open": "Open",
@@ -116,7 +119,15 @@ def _row(run: Run) -> dict[str, object]:
         "Result": [words.outcome(run)[0]],
         "Label": run.label,
         "Findings": first + f" +{len(others)}" * bool(others),
-        "Settings": words.settings(run),
-        "GPU": (run.environment.gpu or "").removeprefix("NVIDIA "),
+        "Settings": words.settings(run, first=differing),
+        "One call": _time(run),
+        "GPU": re.sub(r"NVIDIA |GeForce |[- ](SXM|PCI[Ee]|\d+GB).*", "", run.environment.gpu or ""),
         "Id": run.id,
     }
+
+
+def _time(run: Run) -> str:
+    """Of the run's own mode, by the wall clock if that took it."""
+    own = [timing for timing in run.summary.timings if timing.mode == main_mode(run) and timing.trusted]
+    timing = min(own, key=lambda timing: timing.method != "wall", default=None)
+    return f"{microseconds(timing.median_us)} {timing.method}" if timing else ""

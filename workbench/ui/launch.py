@@ -7,14 +7,14 @@ import streamlit as st
 
 from workbench.lab import Experiment
 from workbench.records.config import Config
-from workbench.ui import form
+from workbench.ui import form, new_experiment
 from workbench.ui.listing import show_list
 from workbench.ui.markup import Html, faint, notice, quoting, show, tag
 from workbench.ui.session import lab, reported
 
 _EARLIER_RUNS = 5
 _READ_ONLY = "This app is read-only. Start your own with `workbench app` to run experiments."
-_WITHOUT_GPU = "A step on CPU tensors still runs here, with capture off. “New experiment” has a template for one."
+_WITHOUT_GPU = "A step on CPU tensors still runs here, with capture off."
 _FOR_CPU = "Turns capture off and times by the wall clock. The step's own tensors must be on the CPU."
 
 
@@ -32,13 +32,17 @@ def show_button(config: Config | None, label: str) -> None:
             st.query_params.from_dict({"run": lab().submit(config, label)[0]} | ({"before": before} if before else {}))
 
 
-def show_obstacle(config: Config | None) -> None:
+def show_obstacle(config: Config | None, experiment: Experiment) -> None:
     if config is None or not (reason := obstacle(config)):
         return
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         hint = faint(_WITHOUT_GPU * (not lab().read_only))
         notice("caution", tag("div", tag("b", "This cannot run here. "), quoting(reason)), hint)
-        if not lab().read_only and st.button("Use CPU settings", key="for-cpu", help=_FOR_CPU):
+        if lab().read_only:
+            return
+        if not experiment.on_cpu and config.params.get("device") != "cpu":
+            st.button("Add a CPU experiment", key="add-cpu", on_click=new_experiment.open_menu)
+        elif st.button("Use CPU settings", key="for-cpu", help=_FOR_CPU):
             form.use(form.for_cpu(config))
 
 

@@ -10,10 +10,16 @@ from workbench.ui.session import lab, reported
 _COPY = "a copy of the experiment that is picked now"
 
 
+def open_menu() -> None:
+    st.query_params["new"] = "1"
+
+
 def show_menu(picked: Experiment) -> None:
     # A new key closes the menu once its work is done.
     key = f"new-menu-{picked.name}"
-    with st.popover("New experiment", icon=":material/add:", key=key, disabled=lab().read_only):
+    if st.query_params.pop("new", None) and not lab().read_only:
+        st.session_state[key] = True
+    with st.popover("New experiment", icon=":material/add:", key=key, disabled=lab().read_only, on_change="rerun"):
         with st.form("new", border=False):
             name = st.text_input("Name of the new experiment", placeholder="my_step", key="new-name")
             uses = {**TEMPLATES, **({picked.name: _COPY} if picked.path.suffix == ".py" else {})}

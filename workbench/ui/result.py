@@ -109,6 +109,8 @@ def _finished(run: Run) -> None:
         st.header("Times", anchor=False)
         show_timings({"": run})
         show_breakdown(recording, summary)
+    elif run.config and not run.config.methods and summary.verdict:
+        st.caption("This run was not timed. To see whether the graph is faster, run it again with a timing method.")
     if run.kind == "calibration":
         show_calibration(recording)
     st.header("Details", anchor=False)

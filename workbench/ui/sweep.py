@@ -29,9 +29,10 @@ def show_sweep(run: Run) -> None:
 
 
 def _points(run: Run) -> list[Run]:
-    recorded = lab().is_recorded(run.id)
-    found = [each for each in lab().recorded() if each.sweep == run.sweep] if recorded else lab().runs(sweep=run.sweep)
-    return sorted(found, key=lambda point: point.created_at)
+    """A demo may have copied some of a recorded sweep's points into the store."""
+    recorded = lab().recorded(sweep=run.sweep) if run.finished else []
+    found = {point.id: point for point in (*recorded, *lab().runs(sweep=run.sweep))}
+    return sorted(found.values(), key=lambda point: point.created_at)
 
 
 @st.fragment(run_every=_REFRESH_S)

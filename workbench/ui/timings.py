@@ -52,7 +52,15 @@ def _rows(runs: Mapping[str, Run], found: Sequence[Reading], methods: Sequence[s
         cells = [_cell(own[method], next(iter(runs))) if method in own else faint("not timed") for method in methods]
         ratio = next(iter(own.values())).event_to_cupti
         rows.append([tag("b", f"{names[run_id]} {mode_name(mode)}"), *cells, _times(ratio) if ratio else "–"])
+        if any(copies := [_with_copies(own.get(method)) for method in methods]):
+            rows.append([faint("with its input copies"), *copies, ""])
     return rows
+
+
+def _with_copies(reading: Reading | None) -> Html | str:
+    if reading is None or reading.with_copies_us is None:
+        return ""
+    return faint(microseconds(reading.with_copies_us))
 
 
 def _cell(reading: Reading, baseline: str) -> Html:

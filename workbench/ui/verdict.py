@@ -14,7 +14,7 @@ from workbench.ui.markup import Html, Tone, faint, notice, pill, quoting, show, 
 _TONES: dict[Severity, Tone] = {"error": "bad", "warning": "caution", "note": "caution"}
 _RESULTS: dict[bool | None, tuple[str, Tone]] = {True: ("✓ pass", "good"), False: ("✕ fail", "bad")}
 _NEXT_STEPS = {
-    "failed": "Correct the cause and run it again. The log below has what the process printed.",
+    "failed": "Correct the cause and run it again. The run's log has what the process printed.",
     "cancelled": "Run it again for a verdict.",
     "interrupted": "Run it again for a verdict.",
 }

@@ -25,11 +25,12 @@ def outcome(run: Run) -> tuple[str, Tone]:
     return run.status, "bad" if run.status == "failed" else "caution" if run.finished else "info"
 
 
-def settings(run: Run, only: Collection[str] | None = None) -> str:
-    """`only` names the parameters to give, and leaves out all else."""
+def settings(run: Run, only: Collection[str] | None = None, first: Collection[str] = ()) -> str:
+    """`only` names the parameters to give, and leaves out all else. `first` names those to begin with."""
     if run.config is None:
         return " ".join(run.command)
-    parts = [f"{name}={as_typed(value)}" for name, value in run.config.params.items() if only is None or name in only]
+    params = sorted(run.config.params.items(), key=lambda pair: pair[0] not in first)
+    parts = [f"{name}={as_typed(value)}" for name, value in params if only is None or name in only]
     if only is not None:
         return ", ".join(parts)
     mode = [f"graph={run.config.graph}"] * (run.config.graph != "capture")  # first, since a table may cut the rest off
