@@ -23,7 +23,9 @@ with st.container(horizontal=True, vertical_alignment="center"):
 show_story(lab().recorded())
 st.header("Try it on your own code", anchor=False)
 with st.container(horizontal=True):
-    st.page_link(links.RUN, label="Start an experiment from a template", icon=":material/add:", query_params={"new": 1})
+    st.page_link(
+        links.RUN, label="Start an experiment from a template", icon=":material/add:", query_params={"new": "1"}
+    )
     st.page_link(links.IMPORT, label="Open a profiler trace", icon=":material/upload:")
     st.page_link(links.FAULTS, label="See the other ways that a graph goes wrong", icon=":material/bug_report:")
 st.header("Recorded runs", anchor=False)
