@@ -39,6 +39,7 @@ BEYOND_THE_GALLERY = [
     ("timing_trouble", 2, "throttled", "sound", ("attention_decode", 2)),
     ("unjoined", 0, "unjoined-stream", None, ("unjoined", 1)),
     ("loader_thread", 0, "unrelated-launch", "no-fault-seen", ("shared_pool", 0)),
+    ("stayed_eager", 0, "stayed-eager", None, ("stayed_eager", 1)),
 ]
 WITHOUT_A_LINE = ("empty-graph", "capture-failed", "replay-prologue", "slower-than-eager")
 
@@ -151,7 +152,7 @@ def test_other_doubts_are_raised_and_a_sound_run_of_the_same_kind_is_silent(name
 
 def test_every_finding_has_a_real_recording():
     covered = {row[1] for row in GALLERY} | {row[2] for row in BEYOND_THE_GALLERY}
-    assert covered == set(CATALOGUE) - {"stayed-eager"}
+    assert covered == set(CATALOGUE)
 
 
 def test_a_script_that_dies_of_its_first_read_back_is_told_of_all():

@@ -148,7 +148,7 @@ def unrelated_thread():
             work.own.add_(1)
 
     work.stream, work.own = torch.cuda.Stream(), torch.zeros(64, device="cuda")
-    spawn = threading.local()  # out of the step's reach, as another part of a program would be
+    spawn = threading.Event()  # out of the step's reach, as another part of a program would be
     spawn.work = work
 
     def step(x):
