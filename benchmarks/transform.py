@@ -1,7 +1,8 @@
 """The transform's speed targets, each a ratio within one run on a GPU: python -m benchmarks.transform
 
 Time until ready is taken in a fresh process for each contender, with empty compiler caches. The processes import
-side by side, and then take turns.
+side by side, and then take turns. Each first makes one eager call, which loads cuBLAS and cuDNN whatever follows it;
+a second row counts that call on both sides.
 """
 
 import json
@@ -106,8 +107,9 @@ def child(kind: str, model: str) -> None:
     if not sys.stdin.readline():
         return
     with torch.no_grad():
+        first_s = seconds(lambda: step(x))
         result = measure_graphed(step, x) if kind == "graphed" else measure_compiled(step, x, model == "resnet50")
-    print(json.dumps(result), flush=True)
+    print(json.dumps(result | {"first_s": first_s}), flush=True)
 
 
 def measure_models(scratch: str) -> dict[tuple[str, str], dict[str, float]]:
@@ -149,6 +151,8 @@ def main() -> int:
         ours, theirs = results["graphed", model], results["compiled", model]
         met.append(row(f"{name}: Graphed ÷ by hand, back to back", ours["graphed"], ours["hand"], "µs", most=1.05))
         met.append(row(f"{name}: ready sooner than reduce-overhead", ours["ready_s"], theirs["ready_s"], "s", 10))
+        ours_s, theirs_s = (side["ready_s"] + side["first_s"] for side in (ours, theirs))
+        row(f"{name}: reduce-overhead ÷ that, first eager call included", theirs_s, ours_s, "s")
         row(f"{name}: Graphed alone ÷ reduce-overhead, latency", theirs["graphed"], theirs["overhead"], "µs")
         if "both" in theirs:
             what = f"{name}: Graphed(torch.compile) under reduce-overhead"

@@ -49,7 +49,10 @@ class CpuCapturer(Capturer):
     def broken(self):
         return False
 
-    dropping = forked = finish = follow_stream = reserve_workspace = broken
+    dropping = forked = finish = follow_stream = broken
+
+    def reserve_workspace(self, dtype):
+        pass
 
     def pool_bytes(self):
         return 0

@@ -126,3 +126,20 @@ def test_an_unsafe_name_that_matches_nothing_is_noted(device):
     fast = Graphed(lambda x: x.sort().values + 1, Policy(unsafe=["aten.srot", "aten.sort"]))
     (entry,) = settled(fast, torch.randn(4, device=device)).report().entries
     assert [note.partition(",")[0] for note in entry.notes] == ["No operator is called aten.srot"]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_replay_begun_before_the_key_is_known_is_thrown_away_if_it_does_not_fit(device, mode):
+    def story(wrap):
+        model = nn.Sequential(nn.Linear(3, 3), nn.Dropout()).to(device).eval().requires_grad_(False)
+        step = wrap(model)
+        for index in range(40):
+            x = torch.randn(1 if index == 16 else 2, 3, device=device)
+            model.train(index == 10)
+            if index == 28:
+                model[0].weight = nn.Parameter(model[0].weight + 1, requires_grad=False)
+            with torch.no_grad() if index == 22 else mode():
+                result = step(x)
+            yield result
+
+    assert same_story(story)[-1].replays > 20

@@ -69,8 +69,9 @@ class Attempt:
         beside = self._capturers[0] if self._capturers else None
         randomness: Randomness = "none" if not self._watcher.draws else "folded" if self._policy.fold else "ordinary"
         capturer = self._machine.capturer(self._device, randomness=randomness, beside=beside)
-        if any(_USES_BLAS.search(op.name) for op in self._expected.trace.ops if op.kind == "operator"):
-            capturer.reserve_workspace()
+        if uses := [op for op in self._expected.trace.ops if op.kind == "operator" and _USES_BLAS.search(op.name)]:
+            narrow = (value.dtype for op in uses for value in op.inputs if value.dtype in ("bfloat16", "float16"))
+            capturer.reserve_workspace(getattr(torch, next(narrow, "float32")))
         self._capturers.append(capturer)
         return capturer
 

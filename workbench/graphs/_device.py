@@ -59,11 +59,14 @@ class Capturer:
             raise RuntimeError(f"cuStreamCreate failed: {error!r}")
         return int(stream)
 
-    def reserve_workspace(self) -> None:
+    def reserve_workspace(self, dtype: torch.dtype) -> None:
         """cuBLAS keeps a workspace for each stream, and graphs point into it. In our pool it would outlast us and pin
-        the pool. In the common one, torch.compile would free it under us. So it gets a pool that is never released."""
+        the pool. In the common one, torch.compile would free it under us. So it gets a pool that is never released.
+
+        `dtype` is one that the model multiplies in, since the kernels of another would have to be loaded first.
+        """
         with torch.cuda.stream(self._stream):
-            square = torch.zeros(16, 16, device=self._device)
+            square = torch.zeros(16, 16, dtype=dtype, device=self._device)
             results = torch.empty_like(square)
             torch._C._cuda_beginAllocateCurrentStreamToPool(self._device.index, self._lasting)
             try:

@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.graphs._builder import Unsafe
 from workbench.graphs._call import Call
+from workbench.graphs._capture import no_collection
 from workbench.graphs._capturing import Attempt, Capture
 from workbench.graphs._device import Machine, synchronize
 from workbench.graphs._errors import Refusal, ReplayError, first_line, warn
@@ -40,12 +41,23 @@ class Entry:
         self.notes: list[str] = []
         self.hits = self.replays = self.captures = 0
 
+    def head_start(self, args: tuple[Any, ...]) -> tuple[Any] | None:
+        """Replays before the key is known, if that can do no harm and these tensors fit. Only `keeps` may use it."""
+        if not (self._harmless and self.phase == "graphed" and (capture := self.capture)):
+            return None
+        fits = capture.program.inputs.take(args) and capture.guard.memory_holds()
+        return (capture.program.run(list(args)),) if fits else None
+
+    def keeps(self) -> bool:
+        """Whether a replay that is under way stands. The slow half of the guard runs while the GPU works."""
+        holds = self.capture is not None and self.capture.guard.model_holds()
+        self.replays += holds
+        return holds
+
     def __call__(self, call: Call) -> Any:
         if self._harmless and self.phase == "graphed" and self.capture and self.capture.guard.memory_holds():
-            # The slow half of the guard runs while the GPU works. If it fails, nobody sees this result.
             result = self.capture.program.run(call.tensors)
-            if self.capture.guard.model_holds():
-                self.replays += 1
+            if self.keeps():  # or nobody sees this result
                 return result
         if self.capture and not self.capture.guard.holds():
             self._start_again(self.capture.guard.culprit())
@@ -55,11 +67,15 @@ class Entry:
             return self._target(*call.args, **call.kwargs)
         if self.phase == "racing":
             return self._race(call)
+        with no_collection():  # recording makes enough objects to set off a full collection, which is slow
+            return self._prepare(call)
+
+    def _prepare(self, call: Call) -> Any:
         if self.phase == "verifying":
             return self._verify(call)
         if self._watcher.calls >= self._warm_ups and self._watcher.trace is not None:
             self.capture_now(call)
-        return self._watch(call) if self.phase != "eager" else self._target(*call.args, **call.kwargs)  # type: ignore[comparison-overlap]
+        return self._watch(call) if self.phase != "eager" else self._target(*call.args, **call.kwargs)
 
     def _replay(self, call: Call) -> Any:
         assert self.capture

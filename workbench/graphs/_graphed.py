@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
@@ -38,6 +39,8 @@ class Graphed(Proxy):
         self._keys: Keys | None = None
         self._lock = threading.RLock()  # calls share the graphs' buffers
         self._misses_in_a_row = 0
+        self._last: Callable[[], Entry | None] = lambda: None
+        self._steady = False
         self.cache = Cache() if cache is None else cache
 
     @property
@@ -54,6 +57,9 @@ class Graphed(Proxy):
         if active.recorder is not None or self._machine.capturing():
             return self.__wrapped__(*args, **kwargs)  # it becomes part of the outer graph
         with self._lock:
+            # Making the key reads every module, so the entry that served the last two calls is launched first.
+            expected = self._last() if self._steady and not kwargs else None
+            started, self._steady = expected and expected.head_start(args), False
             if (call := self._call(args, kwargs)) is None:
                 return self.__wrapped__(*args, **kwargs)
             key = self.policy.cache_key(call)
@@ -62,6 +68,9 @@ class Graphed(Proxy):
             self._misses_in_a_row = 0
             if entry.layout != call.key[1:3]:
                 return self._eagerly("cache_key gives one key to tensors of different layouts", args, kwargs)
+            self._steady, self._last = self._last() is entry, weakref.ref(entry)
+            if started and expected and entry is expected and expected.keeps():
+                return started[0]
             return entry(call) if entry.phase in ("graphed", "eager") else self._early(entry, key, call)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -71,7 +80,7 @@ class Graphed(Proxy):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A transform of a copy of the model, under the same policy, with no graphs yet."""
         memo[id(self)] = twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _keys=None, _lock=threading.RLock(), _cache=self._cache._emptied())
+        vars(twin).update(vars(self), _keys=None, _lock=threading.RLock(), _cache=self._cache._emptied(), _steady=False)
         twin.__wrapped__ = copy.deepcopy(self.__wrapped__, memo)
         return twin
 

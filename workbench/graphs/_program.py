@@ -12,7 +12,7 @@ from workbench.graphs._device import Capturer
 from workbench.graphs._errors import ReplayError
 from workbench.graphs._reach import Slot
 from workbench.graphs._structure import Shape, flatten, rebuild, tensors_in
-from workbench.graphs._tensors import copy_expanded, is_expanded, span_bytes, view_of
+from workbench.graphs._tensors import copy_expanded, is_expanded, is_plain, span_bytes, view_of
 from workbench.records.plan import Op, Value
 
 # Tensors with no fixed address: those on the host, and those whose size depends on the data. Each replay makes its own.
@@ -39,10 +39,23 @@ class Inputs:
                 self.tensors[index] = _laid_out_alike([tensor])[0] if keyed else torch.empty_like(tensor)
         self.copied = sorted(own)
         self.loads = [(index, copier(self.tensors[index])) for index in self.copied]
+        apart = call.shape is None and not call.key.aliasing and not any(call.static)
+        self._layouts = [_layout(tensor) for tensor in call.tensors] if apart else None
+        self._modes = call.key.modes[:2]
+
+    def take(self, args: tuple[Any, ...]) -> bool:
+        """Whether these positional arguments can be copied in, whatever else the call's key may hold."""
+        layouts = [_layout(value) for value in args if type(value) is torch.Tensor and is_plain(value)]
+        fit = layouts == self._layouts and len(layouts) == len(args)
+        return fit and (torch.is_grad_enabled(), torch.is_inference_mode_enabled()) == self._modes
 
     def load(self, tensors: list[torch.Tensor]) -> None:
         for index, copy in self.loads:
             copy(tensors[index])
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
 
 
 def _laid_out_alike(tensors: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -46,6 +46,7 @@ class Recorder:
         self.watched: Callable[[int], bool] | None = None  # buffers whose size Python must not read
         self._modules = {id(slot.value): slot.name.removeprefix("self.") for slot in reversed(reach.slots)}
         self._modules[reach.roots[0]] = ""
+        self.earlier: list[Op] = []  # of a call like this one: while the two agree, the stack need not be read
         self.refusal = ""  # what the trace cannot show
         self._copies = Copies()
         self._mode: Any = None
@@ -158,7 +159,11 @@ class Recorder:
         return tuple(trait for trait, present in seen.items() if present)
 
     def _describe(self, name: str, kind: OpKind, arguments: Any, tensors: Any, written: Any) -> Op:
-        module, place = whereabouts(self._modules)
+        at = len(self.trace.ops)
+        known = self.earlier[at] if at < len(self.earlier) and self.earlier[at].name == name else None
+        if known is None:
+            self.earlier = []
+        module, place = (known.module, known.place) if known else whereabouts(self._modules)
         inputs = [self.buffers.value(tensor) for tensor in tensors if is_plain(tensor)]
         writes = [self.buffers.value(tensor) for tensor in written if is_plain(tensor)]
         traits = ("backward",) * (torch._C._current_graph_task_id() != -1)

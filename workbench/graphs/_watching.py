@@ -78,6 +78,7 @@ class Watcher:
         else:
             arguments = dict(zip(call.names, zip(call.tensors, call.static, strict=True), strict=True))
             recorder, offset = Recorder(self.device, reach, arguments, self.buffers), random_offset(self.device)
+            recorder.earlier = self.trace.ops if self.trace and self.calls > _JUDGED_CALLS else []
             result = recorder.run(self._target, call.args, call.kwargs)
             self.draws |= random_offset(self.device) != offset
         self.calls += 1
