@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from tests.recorded import bundle, events, summary
 from workbench.analysis.breakdown import breakdown
-from workbench.analysis.timings import median_us
+from workbench.analysis.timings import find, median_us
 from workbench.cli.main import app
 from workbench.records.events import Samples, Source
 from workbench.records.recording import Recording
@@ -98,3 +98,11 @@ def test_only_a_sound_graph_that_wins_pays_for_its_capture():
     assert fixed.break_even_replays > 0
     graph = fixed.modes[1]
     assert graph.gb_per_s == pytest.approx(2 * 16 * 96 * 32 * 128 * 2 / graph.cupti_us["busy union"] / 1000)
+
+
+@pytest.mark.parametrize("name", ["crossover", "decode_step", "graph_modes", "linear"])
+def test_every_recorded_call_was_busy_for_part_of_its_span(name):
+    for recording in (Recording(item.events()) for item in bundle(name)):
+        for busy in (samples for samples in recording.all(Samples) if samples.part == "busy"):
+            spans_us = find(recording, busy.mode, "cupti").values_us
+            assert all(0 < us <= span_us + 1e-3 for us, span_us in zip(busy.values_us, spans_us, strict=True))
