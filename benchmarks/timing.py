@@ -125,6 +125,7 @@ def _resident(process: psutil.Process) -> int:
 
 def _first_marks_s() -> float:
     """Through the Run page itself. A browser asks again only once a period, so one is added."""
+    os.environ["STREAMLIT_LOGGER_LEVEL"] = "error"  # outside site-packages it logs every step, and buries the table
     import streamlit as st
 
     from tests.ui.driving import marks, open_page, press, rerun, while_running
