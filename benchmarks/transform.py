@@ -1,8 +1,8 @@
 """The transform's speed targets, each a ratio within one run on a GPU: python -m benchmarks.transform
 
 Time until ready is taken in a fresh process for each contender, with empty compiler caches. The processes import
-side by side, and then take turns. Each first makes one eager call, which loads cuBLAS and cuDNN whatever follows it;
-a second row counts that call on both sides.
+side by side, and then take turns. Each first makes one eager call, which loads cuBLAS and cuDNN whatever follows it.
+The target counts that call on both sides; a second row leaves it out.
 """
 
 import json
@@ -150,9 +150,9 @@ def main() -> int:
     for model, name in MODELS.items():
         ours, theirs = results["graphed", model], results["compiled", model]
         met.append(row(f"{name}: Graphed ÷ by hand, back to back", ours["graphed"], ours["hand"], "µs", most=1.05))
-        met.append(row(f"{name}: ready sooner than reduce-overhead", ours["ready_s"], theirs["ready_s"], "s", 10))
         ours_s, theirs_s = (side["ready_s"] + side["first_s"] for side in (ours, theirs))
-        row(f"{name}: reduce-overhead ÷ that, first eager call included", theirs_s, ours_s, "s")
+        met.append(row(f"{name}: ready sooner than reduce-overhead", ours_s, theirs_s, "s", 10))
+        row(f"{name}: reduce-overhead ÷ ours, after the first eager call", theirs["ready_s"], ours["ready_s"], "s")
         row(f"{name}: Graphed alone ÷ reduce-overhead, latency", theirs["graphed"], theirs["overhead"], "µs")
         if "both" in theirs:
             what = f"{name}: Graphed(torch.compile) under reduce-overhead"
