@@ -5,7 +5,7 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench.analysis.timeline import MAX_MARKS, Paint, Timeline
+from workbench.analysis.timeline import MAX_MARKS, Paint, Place, Timeline, jumps
 from workbench.analysis.timeline.detail import thin
 from workbench.records.recording import Recording, row_events
 from workbench.records.tables import CALLS, OPS, RANGES, CallKind, Table
@@ -138,6 +138,27 @@ def test_replays_queued_behind_earlier_work_are_aligned_where_they_start_on_the_
     timeline = _timeline(calls=calls, ops=_ops(10**7 + np.arange(4) * 50_000, 50_000, correlation=[1, 2, 3, 4]))
     marks = timeline.scene(timeline.opening()).marks
     assert marks["start_us"][~marks["on_host"]].tolist() == [0, 0, 0]
+
+
+def _waiting(*waits_ns: int) -> Timeline:
+    """A replay for each wait, which falls between its two kernels."""
+    calls = _calls(*((CallKind.GRAPH_LAUNCH, 10**7 * n, 1) for n in range(len(waits_ns))))
+    starts_ns = np.column_stack((calls["start_ns"] + 1_000, calls["start_ns"] + 5_000 + waits_ns)).ravel()
+    return _timeline(calls=calls, ops=_ops(starts_ns, 4_000, correlation=calls["correlation"].repeat(2)))
+
+
+def test_it_opens_past_replays_that_mostly_wait():
+    timeline = _waiting(0, 6 * 10**6, 6 * 10**6, 1_000, 1_000)
+    assert [panel.title for panel in timeline.opening().panels] == ["Replay 4 of 5", "Replay 5 of 5"]
+    assert timeline.opening().window_us[1] < 20
+    assert jumps.checked(timeline, Place(replay=99)) == jumps.checked(timeline, Place()) == Place(replay=4)
+    assert _waiting(*[6 * 10**6] * 3).opening_place == _waiting(0, 0, 0).opening_place == Place()
+
+
+def test_a_link_with_a_range_and_no_replay_means_the_second_even_if_it_waits():
+    timeline = _waiting(0, 6 * 10**6, 1_000)
+    place = jumps.checked(timeline, Place.parse({"from": "6000", "to": "6020"}))
+    assert (timeline.view(place).panels[0].title, place.window_us) == ("Replay 2 of 3", (6000, 6020))
 
 
 def test_an_empty_recording_has_an_empty_scene():

@@ -21,7 +21,7 @@ _ZOOM_STEP = 2.5
 def show_controls(timeline: Timeline, here: Position, run_id: str, findings: Sequence[Finding]) -> None:
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         if timeline.can_align:
-            _view(here)
+            _view(timeline, here)
         if timeline.replays > 1:
             _replay(timeline, here)
         if placed := _placed(timeline, f"{run_id}-{timeline.recording.length}", findings):
@@ -46,9 +46,10 @@ def _bound(here: Position, name: str, value: object, move: Callable[[Any], Place
     return {"key": key, "on_change": lambda: here.go(move(st.session_state[key])), "label_visibility": "collapsed"}
 
 
-def _view(here: Position) -> None:
+def _view(timeline: Timeline, here: Position) -> None:
     def move(name: str) -> Place:
-        return replace(here.place, whole=name == _WHOLE, replay=None, window_us=None)
+        replay = None if name == _WHOLE else timeline.opening_place.replay
+        return replace(here.place, whole=name == _WHOLE, replay=replay, window_us=None)
 
     shown = _WHOLE if here.place.whole else _ALIGNED
     st.segmented_control("View", (_ALIGNED, _WHOLE), required=True, **_bound(here, "view", shown, move))
@@ -56,7 +57,8 @@ def _view(here: Position) -> None:
 
 def _replay(timeline: Timeline, here: Position) -> None:
     def move(number: int | None) -> Place:
-        return Place(replay=number and min(number, timeline.replays), find=here.place.find)
+        replay = min(number, timeline.replays) if number else timeline.opening_place.replay
+        return Place(replay=replay, find=here.place.find)
 
     bound = _bound(here, "replay", here.place.replay, move)
     st.number_input("Go to replay", min_value=1, value=None, placeholder="Replay…", width=140, **bound)

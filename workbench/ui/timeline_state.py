@@ -38,7 +38,7 @@ class Position:
 
 def position(timeline: Timeline, key: str, run_id: str = "") -> Position:
     """A link to the run is followed once, so that the reader can move on from it."""
-    here: Position = st.session_state.setdefault(f"{key}-position", Position(key))
+    here: Position = st.session_state.setdefault(f"{key}-position", Position(key, timeline.opening_place))
     named = st.query_params.get("run", "")
     ours = named and run_id.startswith(named)
     link = {name: st.query_params[name] for name in QUERY_KEYS if ours and name in st.query_params}

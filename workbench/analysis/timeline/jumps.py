@@ -20,11 +20,13 @@ _CONTEXT = 6  # lengths of the bar, on each side of it
 
 def checked(timeline: Timeline, place: Place) -> Place:
     """The opening view in place of one that this recording cannot show."""
+    if place == Place():
+        return timeline.opening_place
     if (place.replay or 0) > timeline.replays or (place.pick and picked_row(timeline.recording, place.pick) is None):
-        return Place()
+        return timeline.opening_place
     if place.window_us:
         low_us, high_us = timeline.extent(timeline.view(place))
-        return place if place.window_us[0] < high_us and place.window_us[1] > low_us else Place()
+        return place if place.window_us[0] < high_us and place.window_us[1] > low_us else timeline.opening_place
     return place
 
 

@@ -31,7 +31,7 @@ class Pick(NamedTuple):
 
 @dataclass(frozen=True)
 class Place:
-    """The defaults are the opening view."""
+    """The defaults are the typical replay, with the calls aligned."""
 
     whole: bool = False
     replay: int | None = None

@@ -15,7 +15,7 @@ from workbench.analysis.timeline.place import Pick, Place, Window
 from workbench.analysis.timeline.scene import Layout, Scene
 from workbench.records.recording import Recording
 
-_REPLAYS_SHOWN = 3
+_REPLAYS_SHOWN, _REPLAYS_TRIED = 3, 20
 _CAPTURE_STRETCH = 1.25  # how far the scale is widened to hold the whole capture
 _REPLAY_STRETCH = 10  # and to hold calls slower than the usual replay
 _QUEUED_NS = 1_000_000  # far longer than a traced launch takes to reach an idle GPU
@@ -71,7 +71,16 @@ class Timeline:
         return bool(len(self._eager) or len(self._captures) or len(self._replays))
 
     def opening(self) -> View:
-        return self.view(Place())
+        return self.view(self.opening_place)
+
+    @functools.cached_property
+    def opening_place(self) -> Place:
+        """The typical replay or, if that stalls, the next of its graph that does not."""
+        first = self.typical_replay() - 1
+        graphs = self._replays["graph"].to_numpy()[first:]
+        own = first + np.flatnonzero(graphs == graphs[:1])[:_REPLAYS_TRIED]
+        steady = next((index for index in own.tolist() if not self._stalls(index)), first)
+        return Place(replay=None if steady == first else steady + 1)
 
     def view(self, place: Place) -> View:
         whole = place.whole or not self.can_align
@@ -209,6 +218,15 @@ class Timeline:
             return capture
         start_ns, end_ns = int(dropped["start_ns"].iloc[0]), int(dropped["end_ns"].iloc[0])
         return _moved(capture, min(start_ns, end_ns - length_ns * 3 // 4))
+
+    def _stalls(self, replay: int) -> bool:
+        """Whether its operations are specks with long waits between them, as behind another stream or rank."""
+        bars = self._slice(self._panel("", self._replays, replay))
+        ran = bars[bars["track"] == Track.GPU]
+        if ran.empty:
+            return False
+        busy_ns = int((ran["end_ns"] - ran["start_ns"]).sum())
+        return int(ran["end_ns"].max() - ran["start_ns"].min()) - busy_ns > max(busy_ns, _QUEUED_NS)
 
     def _past_queue(self, panel: Panel) -> Panel:
         """Where the host runs ahead of the GPU, a call's work waits behind earlier calls. That wait is not its own."""
