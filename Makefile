@@ -13,7 +13,7 @@ else
 REQUIREMENTS := requirements-app.txt
 TEST_TORCH := torch==2.13.0
 # With no GPU nothing is timed, so test files may run side by side. Much of their time is waiting.
-SIDE_BY_SIDE := -n 3 --dist loadfile
+SIDE_BY_SIDE := -n 4 --dist loadfile
 endif
 INSTALLED := $(VENV)/.installed-gpu-$(GPU)
 
