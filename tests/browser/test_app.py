@@ -93,8 +93,8 @@ def test_the_timeline_grows_and_keeps_its_zoom_while_a_recording_streams_in(page
     _expect_ticks(page, zoomed)
 
     store.finish(run.id)
-    expect(page.locator(".wb-headline")).to_contain_text("Do not trust this graph")
     expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
+    expect(page.locator(".wb-headline")).to_contain_text(["Do not trust this graph"])
     _expect_ticks(page, zoomed)
     page.get_by_role("button", name="Reset zoom").click()
     assert "0" not in zoomed

@@ -21,6 +21,11 @@ def _settle(page):
     expect(page.locator("[data-test-script-state=notRunning]")).to_be_attached()
 
 
+def _fresh(page):
+    """While a rerun is drawn, what it replaces stays in the page, and a locator would find both."""
+    return page.locator("[data-stale=false]")
+
+
 def _fits(page):
     _settle(page)
     assert page.evaluate(_OVERFLOWING) == []
@@ -82,10 +87,10 @@ def test_an_experiment_from_a_template_is_configured_and_comes_back_after_a_rest
         page.get_by_role("link", name="Start an experiment from a template").click()
         page.get_by_text("a step on CPU tensors, which needs no GPU").click()
         _type(page, "Name of the new experiment", "my_step")
-        expect(page.locator(".wb-name")).to_have_text("my_step")
+        expect(page.locator(".wb-name")).to_have_text(["my_step"])
         expect(page.get_by_text(str(user_folder / "my_step.py"))).to_be_visible()
         expect(page.get_by_role("button", name="Create")).to_have_count(0)
-        expect(page.locator(".st-key-start button")).to_be_enabled()
+        expect(page.locator(".st-key-start[data-stale=false] button")).to_be_enabled()
 
         _type(page, "rows", "48")
         _press(page, "Save config")
@@ -98,13 +103,13 @@ def test_an_experiment_from_a_template_is_configured_and_comes_back_after_a_rest
     with serve() as url:
         page.goto(f"{url}/run")
         _pick(page, "Experiment", "my_step")
-        expect(page.get_by_label("rows", exact=True)).to_have_value("64")
-        expect(page.locator(".st-key-start button")).to_be_enabled()
+        expect(_fresh(page).get_by_label("rows", exact=True)).to_have_value("64")
+        expect(page.locator(".st-key-start[data-stale=false] button")).to_be_enabled()
         _press(page, "Load config")
         _pick(page, "Saved configs", "fewer rows")
         page.get_by_role("button", name="Load", exact=True).click()
-        expect(page.get_by_label("rows", exact=True)).to_have_value("48")
-        expect(page.locator(".st-key-start button")).to_be_enabled()
+        expect(_fresh(page).get_by_label("rows", exact=True)).to_have_value("48")
+        expect(page.locator(".st-key-start[data-stale=false] button")).to_be_enabled()
         _fits(page)
 
 
@@ -112,10 +117,10 @@ def test_toggling_capture_sets_the_two_runs_side_by_side(page, url, served_lab):
     """Capture needs a GPU, so a recorded run is the one with it on."""
     on = _keep(served_lab, "on", _cpu_config(served_lab, "toggled"), timedelta(minutes=1))
     page.goto(f"{url}/run?run={on.id}")
-    expect(page.locator(".wb-headline")).to_contain_text(on.summary.headline)
+    expect(_fresh(page).locator(".wb-headline")).to_contain_text(on.summary.headline)
 
     page.get_by_text("Capture a CUDA graph").click()
-    expect(page.get_by_role("combobox", name="Graph mode")).to_be_disabled()
+    expect(_fresh(page).get_by_role("combobox", name="Graph mode")).to_be_disabled()
     page.locator(".st-key-start button").click()
 
     pair = _before_and_after(page)
@@ -175,7 +180,7 @@ def test_a_dropped_in_trace_gives_a_link_and_a_report_for_a_colleague(page, url,
     download.value.save_as(report := tmp_path / download.value.suggested_filename)
 
     page.goto(link)  # a new session, as the colleague's is
-    expect(page.locator(".wb-headline")).to_contain_text("Do not trust this graph")
+    expect(_fresh(page).locator(".wb-headline")).to_contain_text("Do not trust this graph")
     expect(page.locator(".mark-rect path[stroke-dasharray='4,3']").first).to_be_visible()
     _fits(page)
     page.context.set_offline(True)
