@@ -40,7 +40,7 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 browser: install-dev
-	@command -v chromium >/dev/null || $(BIN)/playwright install chromium
+	@command -v chromium-headless-shell >/dev/null || command -v chromium >/dev/null || $(BIN)/playwright install chromium
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

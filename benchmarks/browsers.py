@@ -4,14 +4,13 @@ usage: python -m benchmarks.browsers [DEMO]
 """
 
 import asyncio
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 from playwright.async_api import Browser, Error, Page, async_playwright, expect
 
-from benchmarks.serving import serving
+from benchmarks.serving import CHROMIUM, serving
 from workbench.lab import Lab
 from workbench.records.demo import Demo
 
@@ -42,7 +41,7 @@ def crowd(folder: Path, demo_id: str, browsers: int) -> tuple[int, list[str]]:
 
 async def _visits(url: str, demo: Demo, browsers: int) -> list[tuple[int, list[str]]]:
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM)
         return await asyncio.gather(*(_visit(browser, url, demo) for _ in range(browsers)))
 
 

@@ -1,8 +1,9 @@
-"""A real app server, started as a user starts it."""
+"""A real app server, started as a user starts it, and the browser to look at it with."""
 
 import contextlib
 import http.client
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 APP = (sys.executable, "-m", "workbench", "app", "--no-browser")
+# The headless shell needs a fifth less CPU than the whole browser. With neither, Playwright uses its own download.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 
 
 def ask(port: int, path: str = "/_stcore/health", **headers: str) -> int | None:

@@ -9,7 +9,6 @@ whole recording, where every operation is in play.
 
 import dataclasses
 import functools
-import shutil
 import statistics
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from pathlib import Path
 
 from playwright.sync_api import BrowserContext, Page, sync_playwright
 
-from benchmarks.serving import serving
+from benchmarks.serving import CHROMIUM, serving
 from benchmarks.tiling import tiled
 from workbench.formats.bundle import BundledRun, read_bundle
 from workbench.lab import Lab
@@ -73,7 +72,7 @@ def measure(folder: Path) -> dict[str, dict[int, float]]:
     store_tiled(folder / "store.db", (SMALL, LARGE))
     taken: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     with serving(folder, WORKBENCH_STORE=str(folder / "store.db")) as port, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
         context = browser.new_context(viewport={"width": 1280, "height": 1400})
         context.set_default_timeout(_PATIENCE_MS)
         urls = {size: f"http://127.0.0.1:{port}/result?run=ops-{size:07}" for size in (SMALL, LARGE)}

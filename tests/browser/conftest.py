@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.serving import CHROMIUM
 from tests.ui.driving import APP
 from workbench.lab import Lab
 
@@ -72,7 +72,7 @@ def browser():
     # Playwright runs an event loop in this thread, so it must not outlast the tests that use it.
     with sync_playwright() as playwright:
         expect.set_options(timeout=_PATIENCE_MS)
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture

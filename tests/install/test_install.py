@@ -19,7 +19,7 @@ import pytest
 from packaging.requirements import Requirement
 from playwright.sync_api import sync_playwright
 
-from benchmarks.serving import serving
+from benchmarks.serving import CHROMIUM, serving
 
 ROOT = Path(__file__).parents[2]
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet")
@@ -102,7 +102,7 @@ def test_the_app_serves_every_page_with_the_catalogue_and_the_demos(installed, t
     demo = lab.demos.get(listed[0]["id"])
 
     with serving(tmp_path, command=[workbench, "app", "--no-browser"]) as port, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
         page = browser.new_page(viewport={"width": 1800, "height": 900})
         page.set_default_timeout(120_000)
         page.goto(f"http://127.0.0.1:{port}/result?run={demo.run_ids[0]}")
