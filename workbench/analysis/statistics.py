@@ -1,7 +1,6 @@
 """Medians, their intervals, and ratios between them."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import Literal
 
@@ -43,8 +42,7 @@ def median_interval(values: Sequence[float]) -> tuple[float, float]:
     samples = np.asarray(values, float)
     low, high = _order_interval(samples)
     if len(samples) >= 3 * _BLOCKS:
-        medians = [statistics.median(block.tolist()) for block in np.array_split(samples, _BLOCKS)]
-        blocks = _order_interval(np.array(medians))
+        blocks = _order_interval(np.array([np.median(block) for block in np.array_split(samples, _BLOCKS)]))
         low, high = min(low, blocks[0]), max(high, blocks[1])
     return low, high
 
