@@ -1,44 +1,22 @@
 """A real server, started as a user starts it, and Chromium to look at it."""
 
 import contextlib
-import http.client
-import os
 import re
-import socket
-import subprocess
-import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.serving import CHROMIUM
+from benchmarks.serving import CHROMIUM, serving
 from tests.ui.driving import APP
 from workbench.lab import Lab
 
 _PATIENCE_MS = 60_000  # it only ends a test that has already gone wrong
 
 
-def _answers(port):
-    with contextlib.suppress(OSError), contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", "/_stcore/health")
-        return connection.getresponse().status == 200
-    return False
-
-
 @contextlib.contextmanager
-def _serve(store, eventually):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "workbench", "app", "--port", str(port), "--no-browser"]
-    environment = os.environ | {"WORKBENCH_STORE": str(store), "PYTHONPATH": str(APP.parent)}
-    with subprocess.Popen(command, cwd=store.parent, env=environment) as server:
-        try:
-            eventually(lambda: server.poll() is not None or _answers(port))
-            assert server.poll() is None, "The server did not start."
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+def _serve(store):
+    with serving(store.parent, WORKBENCH_STORE=str(store), PYTHONPATH=str(APP.parent)) as port:
+        yield f"http://127.0.0.1:{port}"
 
 
 @pytest.fixture(scope="module")
@@ -49,22 +27,22 @@ def served_lab(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def url(served_lab, eventually):
-    with _serve(served_lab.store.path, eventually) as address:
+def url(served_lab):
+    with _serve(served_lab.store.path) as address:
         yield address
 
 
 @pytest.fixture
-def fresh_url(store_path, eventually):
+def fresh_url(store_path):
     """A server that no browser has visited."""
-    with _serve(store_path, eventually) as address:
+    with _serve(store_path) as address:
         yield address
 
 
 @pytest.fixture
-def serve(store_path, user_folder, eventually):
+def serve(store_path, user_folder):
     """Starts a server on this test's own store and folder, for the length of a `with` block."""
-    return lambda: _serve(store_path, eventually)
+    return lambda: _serve(store_path)
 
 
 @pytest.fixture(scope="module")

@@ -75,7 +75,10 @@ class Timeline:
 
     @functools.cached_property
     def opening_place(self) -> Place:
-        """The typical replay or, if that stalls, the next of its graph that does not."""
+        """The typical replay or, if that stalls, the next of its graph that does not.
+
+        It is named by number, since a shared link that names none has its window in the typical replay's time.
+        """
         first = self.typical_replay() - 1
         graphs = self._replays["graph"].to_numpy()[first:]
         own = first + np.flatnonzero(graphs == graphs[:1])[:_REPLAYS_TRIED]
