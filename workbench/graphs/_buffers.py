@@ -1,5 +1,7 @@
 """Numbers the storages that a call touches, and tells where each came from and when it went."""
 
+import functools
+import math
 import weakref
 from typing import Any
 
@@ -32,8 +34,7 @@ class Buffers:
         buffer = self._trace.buffers[number]
         if buffer.origin == "operator":
             buffer.nbytes = storage.nbytes()  # an out= argument may have been resized
-        shape, nbytes = tuple(tensor.shape), min(tensor.nbytes, buffer.nbytes)
-        return Value(number, shape, tensor.stride(), int(tensor.storage_offset()), dtype_name(tensor.dtype), nbytes)
+        return _value(number, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, buffer.nbytes)
 
     def storage(self, number: int) -> Storage | None:
         return self._references[number]()
@@ -75,3 +76,10 @@ class Buffers:
         self._references.append(weakref.ref(storage, freed))
         self._addresses.append(storage.data_ptr())
         return number
+
+
+@functools.lru_cache(4096)
+def _value(number: int, shape: torch.Size, strides: Any, offset: int, dtype: torch.dtype, most_bytes: int) -> Value:
+    """Each call before a capture shows the same views again."""
+    nbytes = min(math.prod(shape) * dtype.itemsize, most_bytes)
+    return Value(number, tuple(shape), strides, int(offset), dtype_name(dtype), nbytes)

@@ -38,9 +38,10 @@ class Capture:
 
 class Attempt:
     def __init__(self, watcher: Watcher, policy: Policy, machine: Machine, call: Call) -> None:
-        assert watcher.device and watcher.plan
+        expected = watcher.plan
+        assert watcher.device and expected
         self._watcher, self._policy, self._machine, self._call = watcher, policy, machine, call
-        self._device, self._expected = watcher.device, watcher.plan
+        self._device, self._expected = watcher.device, expected
         self._reach = watcher.reach(call)
         self._inputs = Inputs(call, watcher.mutated)
         self._capturers: list[Capturer] = []

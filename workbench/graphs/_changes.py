@@ -1,16 +1,21 @@
 """What differs between two eager calls. A graph would repeat one of them for ever. Pure."""
 
+import operator
 from collections.abc import Collection
 
 from workbench.records.plan import Op, Trace, Value
 
 _NAMED = ("input", "state")
+_SOURCE = operator.attrgetter("origin", "name", "born")
 _CAPTURABLE = " If this is an optimiser, give it capturable=True, and a tensor as a learning rate that changes."
 
 
 def first_change(before: Trace, after: Trace, dynamic: Collection[int] = ()) -> str:
     """The cause in a sentence, or nothing. The sizes of the `dynamic` buffers of `after` are allowed to differ."""
+    same_sources = list(map(_SOURCE, before.buffers)) == list(map(_SOURCE, after.buffers))
     for old, new in zip(before.ops, after.ops, strict=False):
+        if old is new and same_sources:
+            continue
         if old.name != new.name or len(old.inputs) != len(new.inputs):
             return f"the sequence of operators changes from call to call: {old} in one, {new} in the next"
         if change := _scalar(old, new) or _tensor(before, after, old, new, dynamic):

@@ -1,6 +1,7 @@
 """Runs the model's real Python once, and writes down each operator."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,14 +15,13 @@ from workbench.graphs._dispatch import Functions, operators
 from workbench.graphs._eager import active
 from workbench.graphs._reach import Reach
 from workbench.graphs._structure import Constant, Shape, flatten, leaves, rebuild, tensors_in
-from workbench.graphs._tensors import is_plain
+from workbench.graphs._tensors import USUAL_TENSORS, is_plain
 from workbench.graphs._triton import watch_launches
 from workbench.records.plan import Op, OpKind, Origin, Trace
 
 _READS_VALUES = {"tolist", "numpy", "__array__", "__repr__", "__format__", "__reduce_ex__"}
 _READS_SIZES = {"shape", "size", "__len__", "numel", "nelement", "nbytes", "stride"}
 _READS_ADDRESS = {"data_ptr", "untyped_storage", "__dlpack__", "__cuda_array_interface__"}
-_USUAL = (torch.Tensor, torch.nn.Parameter)
 _PASSED = ("profiler", "prim")
 
 
@@ -44,15 +44,17 @@ class Recorder:
         self.generators: list[torch.Generator] = []
         self.refused: Mapping[str, str] = {}  # operators at which a capture failed
         self.watched: Callable[[int], bool] | None = None  # buffers whose size Python must not read
-        self._modules = {id(slot.value): slot.name.removeprefix("self.") for slot in reversed(reach.slots)}
-        self._modules[reach.roots[0]] = ""
-        self.earlier: list[Op] = []  # of a call like this one: while the two agree, the stack need not be read
         self.refusal = ""  # what the trace cannot show
         self._copies = Copies()
         self._mode: Any = None
         self._busy = False  # in our own code, whose operators are not the model's
         self._inside: Op | None = None  # the eager function that is running
         self.arguments = [self.buffers.value(tensor) for tensor, _ in arguments.values()]
+
+    @functools.cached_property
+    def _modules(self) -> dict[int, str]:
+        names = {id(slot.value): slot.name.removeprefix("self.") for slot in reversed(self.reach.slots)}
+        return names | {self.reach.roots[0]: ""}
 
     def _enter_model(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._mode = operators(self._operator)
@@ -122,7 +124,7 @@ class Recorder:
         schema = schema_of(func)
         bound = bind(schema, args, kwargs)
         tensors = tensors_in(list(bound.values()))
-        if any(type(tensor) not in _USUAL and hasattr(tensor, "__tensor_flatten__") for tensor in tensors):
+        if any(type(tensor) not in USUAL_TENSORS and hasattr(tensor, "__tensor_flatten__") for tensor in tensors):
             return NotImplemented  # a wrapper, such as DTensor: its operators on plain tensors come back here
         if schema.composite:
             with self._mode:
@@ -159,11 +161,7 @@ class Recorder:
         return tuple(trait for trait, present in seen.items() if present)
 
     def _describe(self, name: str, kind: OpKind, arguments: Any, tensors: Any, written: Any) -> Op:
-        at = len(self.trace.ops)
-        known = self.earlier[at] if at < len(self.earlier) and self.earlier[at].name == name else None
-        if known is None:
-            self.earlier = []
-        module, place = (known.module, known.place) if known else whereabouts(self._modules)
+        module, place = whereabouts(self._modules)
         inputs = [self.buffers.value(tensor) for tensor in tensors if is_plain(tensor)]
         writes = [self.buffers.value(tensor) for tensor in written if is_plain(tensor)]
         traits = ("backward",) * (torch._C._current_graph_task_id() != -1)

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 
 Storage = torch.UntypedStorage  # torch keeps one Python object for each, so `id` and weak references work
+USUAL_TENSORS = {torch.Tensor, torch.nn.Parameter}
 _PYTHON = torch._C.DispatchKey.Python
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether it is a view of one storage. Sparse, nested and wrapper tensors, such as DTensor, are not."""
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) and (
+    if type(tensor) not in USUAL_TENSORS and (
         torch._C._dispatch_keys(tensor).has(_PYTHON) or torch.nn.parameter.is_lazy(tensor)
     ):
         return False

@@ -13,6 +13,7 @@ from workbench.graphs._changes import first_change
 from workbench.graphs._checkpoint import Checkpoint
 from workbench.graphs._device import Machine, random_offset
 from workbench.graphs._errors import Refusal
+from workbench.graphs._following import Described, Follower
 from workbench.graphs._gradients import NO_GRADIENTS, needs_gradient
 from workbench.graphs._planner import decide, plan
 from workbench.graphs._policy import Policy
@@ -45,6 +46,7 @@ class Watcher:
         self.trace: Trace | None = None
         self.buffers: Buffers | None = None
         self._walked: Reach | None = None  # by an earlier recorded call, which rebound nothing
+        self._described: Described = {}
         self._generators: list[torch.Generator] = []
         self._last: dict[Any, tuple[Trace, Shape]] = {}  # by the arguments' strides, which may choose the operators
 
@@ -58,7 +60,7 @@ class Watcher:
             op.refused = refused.get(op.name, "")
 
     def release(self) -> None:
-        self.buffers, self._walked, self._last, self._generators = None, None, {}, []
+        self.buffers, self._walked, self._described, self._last, self._generators = None, None, {}, {}, []
 
     def reach(self, call: Call) -> Reach:
         return Reach([("self", self._target), *call.objects()])
@@ -77,9 +79,9 @@ class Watcher:
             self.device = self._machine.choose([*call.tensors, *reach.tensors.values()])
         else:
             arguments = dict(zip(call.names, zip(call.tensors, call.static, strict=True), strict=True))
-            recorder, offset = Recorder(self.device, reach, arguments, self.buffers), random_offset(self.device)
-            recorder.earlier = self.trace.ops if self.trace and self.calls > _JUDGED_CALLS else []
-            result = recorder.run(self._target, call.args, call.kwargs)
+            recorder = Follower(self._described, self.device, reach, arguments, self.buffers)
+            offset = random_offset(self.device)
+            result, self._described = recorder.run(self._target, call.args, call.kwargs), recorder.described
             self.draws |= random_offset(self.device) != offset
         self.calls += 1
         for name, tensor, version, bits in before:
