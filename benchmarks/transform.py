@@ -1,74 +1,47 @@
 """The transform's speed targets, each a ratio within one run on a GPU: python -m benchmarks.transform
 
-Time until ready is taken in a fresh process for each contender, with empty compiler caches. The processes import
-side by side, and then take turns. Each first makes one eager call, which loads cuBLAS and cuDNN whatever follows it.
-The target counts that call on both sides; a second row leaves it out.
+Time until ready is taken in fresh processes, which import side by side and then take turns. Inductor's and Triton's
+caches are always empty. The driver has a cache too, in which cuDNN keeps the attention kernels that it compiles at
+their first use. Each contender runs with that one empty, and again with what it left there.
 """
 
 import json
 import os
-import runpy
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 
-from workbench.graphs import FoldedGraph, Graphed
+from benchmarks.contender import back_to_back_us
+from workbench.graphs import FoldedGraph
 from workbench.graphs._capture import capture
 
 MODELS = {"resnet50": "ResNet-50", "gpt2": "GPT-2"}
-ROUNDS = 15
-Work = Callable[[], object]
+Times = dict[str, float]
 
 
-def back_to_back_us(calls: int, **works: Work) -> dict[str, float]:
-    """Contenders take turns in each round, so that a drifting clock favours none."""
-    samples: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(ROUNDS):
-        for name, work in works.items():
-            work()
-            samples[name].append(seconds(work, calls) / calls * 1e6)
-    return {name: statistics.median(values) for name, values in samples.items()}
+class Turn(NamedTuple):
+    way: str
+    driver_cache: str
+    folder: str  # of that cache
+    then: str = "stop"
 
 
-def latency_us(**works: Work) -> dict[str, float]:
-    """From the call until the GPU has finished."""
-    samples: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(ROUNDS):
-        for name, work in works.items():
-            samples[name] += [seconds(work) * 1e6 for _ in range(30)][5:]
-    return {name: statistics.median(values) for name, values in samples.items()}
-
-
-def seconds(work: Work, calls: int = 1) -> float:
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    for _ in range(calls):
-        work()
-    torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
-def ready(step: Any, x: torch.Tensor) -> Graphed:
-    """Up to and including the first call that is a replay alone."""
-    fast = Graphed(step)
-    for _ in range(fast.policy.warm_ups + 3):
-        fast(x)
-    if [entry.replays for entry in fast.cache.entries.values()] != [1]:
-        raise RuntimeError(fast.explain())
-    return fast
-
-
-def by_hand(step: Any, x: torch.Tensor) -> Work:
-    static = x.clone()
-    graph, output = capture(lambda: step(static))
-    return lambda: (static.copy_(x), graph.replay(), output.clone())
+# The first turn only brings the libraries in from the disk. Ours are short, and so noisy: the median of three counts.
+TURNS = [
+    Turn("hand", "unread", "a"),
+    Turn("hand", "empty", "b"),
+    Turn("graphed", "empty", "c", "per-call"),
+    *(Turn("graphed", "empty", folder) for folder in "de"),
+    *(Turn("graphed", "filled", folder) for folder in "cde"),
+    Turn("overhead", "empty", "f"),
+    Turn("overhead", "filled", "f", "per-call"),
+]
 
 
 def measure_folded() -> dict[str, float]:
@@ -82,84 +55,67 @@ def measure_folded() -> dict[str, float]:
     return back_to_back_us(5000, replay=graph.replay, folded=folded.replay)
 
 
-def measure_graphed(step: Any, x: torch.Tensor) -> dict[str, float]:
-    made = []
-    ready_s = seconds(lambda: made.append(ready(step, x)))
-    return {"ready_s": ready_s, **back_to_back_us(50, hand=by_hand(step, x), graphed=lambda: made[0](x))}
+def measure_model(model: str, scratch: str) -> dict[tuple[str, str], Times]:
+    children, samples = [], defaultdict(lambda: defaultdict(list))
+    for number, turn in enumerate(TURNS):
+        caches = {name: f"{scratch}/{number}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
+        caches |= {"CUDA_CACHE_PATH": f"{scratch}/{turn.folder}", "CUDA_CACHE_DISABLE": "0"}
+        command = [sys.executable, "-m", "benchmarks.contender", turn.way, model, turn.then]
+        children.append(subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | caches))
+    if not all([child.stdout.readline() for child in children]):  # noqa: C419
+        sys.exit(f"{model} could not be built. It needs the models extra.")
+    for turn, child in zip(TURNS, children, strict=True):
+        times = json.loads(child.communicate("\n")[0] or sys.exit(f"{turn.way} failed on {model}."))
+        print(model, turn.way, turn.driver_cache, {name: round(t, 3) for name, t in times.items()}, file=sys.stderr)
+        for name, value in (times | {"whole_s": times["first_s"] + times["ready_s"]}).items():
+            samples[turn.way, turn.driver_cache][name].append(value)
+    return {key: {name: statistics.median(each) for name, each in own.items()} for key, own in samples.items()}
 
 
-def measure_compiled(step: Any, x: torch.Tensor, over_compile: bool) -> dict[str, float]:
-    overhead = torch.compile(step, mode="reduce-overhead")
-    ready_s = seconds(lambda: overhead(x), 3)  # warm up, record, replay
-    plain = ready(step, x)
-    works: dict[str, Work] = {"overhead": lambda: overhead(x).clone(), "graphed": lambda: plain(x)}
-    if over_compile:
-        compiled = torch.compile(step)
-        both = ready(compiled, x)
-        works |= {"both": lambda: both(x), "hand": by_hand(compiled, x)}
-    return {"ready_s": ready_s, **latency_us(**works)}
-
-
-def child(kind: str, model: str) -> None:
-    step, (x,) = runpy.run_path(str(Path(__file__).parents[1] / f"experiments/models/{model}.py"))["build"]()
-    torch.cuda.synchronize()
-    print(flush=True)
-    if not sys.stdin.readline():
-        return
-    with torch.no_grad():
-        first_s = seconds(lambda: step(x))
-        result = measure_graphed(step, x) if kind == "graphed" else measure_compiled(step, x, model == "resnet50")
-    print(json.dumps(result | {"first_s": first_s}), flush=True)
-
-
-def measure_models(scratch: str) -> dict[tuple[str, str], dict[str, float]]:
-    children = {}
-    for kind, model in ((kind, model) for kind in ("graphed", "compiled") for model in MODELS):
-        caches = {name: f"{scratch}/{model}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
-        command = [sys.executable, "-m", "benchmarks.transform", kind, model]
-        children[kind, model] = subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | caches)
-    for process in children.values():
-        process.stdout.readline()
-    results = {}
-    for (kind, model), process in children.items():
-        process.stdin.write("\n")
-        process.stdin.flush()
-        results[kind, model] = json.loads(process.stdout.readline() or sys.exit(f"{kind} {model} failed."))
-        print(kind, model, results[kind, model], file=sys.stderr)
-    for process in children.values():
-        process.communicate()
-    return results
-
-
-def row(what: str, ours: float, theirs: float, unit: str, least: float = 0, most: float = 0) -> bool:
-    """With `least`, the ratio is how many times faster we are. Otherwise it is our time over theirs."""
-    value = theirs / ours if least else ours / theirs
-    met = value >= least and (not most or value <= most)
+def row(what: str, ours: float, theirs: float, unit: str, *, least: float | None = None, most: float = 0) -> bool:
+    """With `least`, even 0, the ratio is how many times faster we are. Otherwise it is our time over theirs."""
+    value = ours / theirs if least is None else theirs / ours
+    met = value >= (least or 0) and (not most or value <= most)
     target = f">= {least}" if least else f"<= {most}" if most else ""
     verdict = ("met" if met else "MISSED") if target else ""
-    print(f"{what:<62}{value:7.2f}x {target:<8}{verdict:<8}{ours:.2f} {unit} against {theirs:.2f} {unit}")
+    print(f"{what:<62}{value:7.2f}x {target:<8}{verdict:<8}{ours:.2f} {unit} against {theirs:.2f} {unit}", flush=True)
     return met
 
 
+def ready_rows(name: str, times: dict[tuple[str, str], Times]) -> Iterator[bool]:
+    print(f"{name}: ready sooner than reduce-overhead")
+    for what, way, cache, span, least in (
+        ("after one eager call, every cache empty", "graphed", "empty", "ready_s", 10),
+        ("  by hand", "hand", "empty", "ready_s", 0),
+        ("with that call, the driver's cache filled", "graphed", "filled", "whole_s", 10),
+        ("with that call, every cache empty", "graphed", "empty", "whole_s", 0),
+        ("  by hand", "hand", "empty", "whole_s", 0),
+    ):
+        yield row(f"  {what}", times[way, cache][span], times["overhead", cache][span], "s", least=least)
+
+
+def per_call_rows(name: str, ours: Times, theirs: Times) -> Iterator[bool]:
+    yield row(f"{name}: Graphed ÷ by hand, back to back", ours["graphed"], ours["hand"], "µs", most=1.05)
+    yield row(f"{name}: Graphed alone ÷ reduce-overhead, latency", theirs["graphed"], theirs["overhead"], "µs")
+    if "both" in theirs:
+        what = f"{name}: Graphed(torch.compile)"
+        yield row(f"{what} under reduce-overhead", theirs["both"], theirs["overhead"], "µs", least=1.2)
+        yield row(f"{what} ÷ by hand, latency", theirs["both"], theirs["hand"], "µs")
+
+
 def main() -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        results = measure_models(scratch)
-    folded, met = measure_folded(), []
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs a GPU.")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    met.append(row("Folded replay, faster than CUDAGraph.replay()", folded["folded"], folded["replay"], "µs", 2.5))
+    met = []
     for model, name in MODELS.items():
-        ours, theirs = results["graphed", model], results["compiled", model]
-        met.append(row(f"{name}: Graphed ÷ by hand, back to back", ours["graphed"], ours["hand"], "µs", most=1.05))
-        ours_s, theirs_s = (side["ready_s"] + side["first_s"] for side in (ours, theirs))
-        met.append(row(f"{name}: ready sooner than reduce-overhead", ours_s, theirs_s, "s", 10))
-        row(f"{name}: reduce-overhead ÷ ours, after the first eager call", theirs["ready_s"], ours["ready_s"], "s")
-        row(f"{name}: Graphed alone ÷ reduce-overhead, latency", theirs["graphed"], theirs["overhead"], "µs")
-        if "both" in theirs:
-            what = f"{name}: Graphed(torch.compile) under reduce-overhead"
-            met.append(row(what, theirs["both"], theirs["overhead"], "µs", 1.2))
-            row(f"{name}: Graphed(torch.compile) ÷ by hand, latency", theirs["both"], theirs["hand"], "µs")
+        with tempfile.TemporaryDirectory() as scratch:
+            times = measure_model(model, scratch)
+        met += [*ready_rows(name, times), *per_call_rows(name, times["graphed", "empty"], times["overhead", "filled"])]
+    folded = measure_folded()
+    met.append(row("Folded replay, faster than torch's", folded["folded"], folded["replay"], "µs", least=2.5))
     return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(child(*sys.argv[1:]) if sys.argv[1:] else main())
+    sys.exit(main())

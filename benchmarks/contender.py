@@ -1,0 +1,108 @@
+"""One way to graph one model, in a process of its own, for `benchmarks.transform`.
+
+It builds the model, prints a line, and waits for one. Then it makes one eager call, gets ready, and prints its times.
+"""
+
+import json
+import runpy
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.graphs import Graphed
+from workbench.graphs._capture import capture
+
+ROUNDS = 15
+Work = Callable[[], object]
+
+
+def back_to_back_us(calls: int, **works: Work) -> dict[str, float]:
+    """Contenders take turns in each round, so that a drifting clock favours none."""
+    samples: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(ROUNDS):
+        for name, work in works.items():
+            work()
+            samples[name].append(seconds(work, calls) / calls * 1e6)
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def latency_us(**works: Work) -> dict[str, float]:
+    """From the call until the GPU has finished."""
+    samples: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(ROUNDS):
+        for name, work in works.items():
+            samples[name] += [seconds(work) * 1e6 for _ in range(30)][5:]
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def seconds(work: Work, calls: int = 1) -> float:
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    for _ in range(calls):
+        work()
+    torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def ready(step: Any, x: torch.Tensor) -> Graphed:
+    """Up to and including the first call that is a replay alone."""
+    fast = Graphed(step)
+    for _ in range(fast.policy.warm_ups + 3):
+        fast(x)
+    if [entry.replays for entry in fast.cache.entries.values()] != [1]:
+        raise RuntimeError(fast.explain())
+    return fast
+
+
+def by_hand(step: Any, x: torch.Tensor) -> Work:
+    static = x.clone()
+    graph, output = capture(lambda: step(static))
+    return lambda: (static.copy_(x), graph.replay(), output.clone())
+
+
+def getting_ready(way: str, step: Any, x: torch.Tensor) -> Any:
+    if way == "hand":
+        made = by_hand(step, x)
+        made()
+    elif way == "graphed":
+        made = ready(step, x)
+    else:
+        made = torch.compile(step, mode="reduce-overhead")
+        for _ in range(3):  # warm up, record, replay
+            made(x)
+    return made
+
+
+def per_call_us(way: str, model: str, step: Any, x: torch.Tensor, made: Any) -> dict[str, float]:
+    if way == "graphed":
+        return back_to_back_us(50, hand=by_hand(step, x), graphed=lambda: made(x))
+    plain = ready(step, x)
+    works: dict[str, Work] = {"overhead": lambda: made(x).clone(), "graphed": lambda: plain(x)}
+    if model == "resnet50":
+        compiled = torch.compile(step)
+        both = ready(compiled, x)
+        works |= {"both": lambda: both(x), "hand": by_hand(compiled, x)}
+    return latency_us(**works)
+
+
+def main(way: str, model: str, then: str) -> None:
+    step, (x,) = runpy.run_path(str(Path(__file__).parents[1] / f"experiments/models/{model}.py"))["build"]()
+    torch.cuda.synchronize()
+    print(flush=True)
+    if not sys.stdin.readline():
+        return
+    made = []
+    with torch.no_grad():
+        result = {"first_s": seconds(lambda: step(x))}
+        result["ready_s"] = seconds(lambda: made.append(getting_ready(way, step, x)))
+        result |= per_call_us(way, model, step, x, made[0]) if then == "per-call" else {}
+    print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
