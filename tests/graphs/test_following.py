@@ -1,13 +1,14 @@
 """Reusing the descriptions of the call before must give the trace that describing afresh gives."""
 
 import contextlib
+import inspect
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench.graphs import eager
+from workbench.graphs import EagerWarning, Graphed, eager
 from workbench.graphs._changes import first_change
 from workbench.graphs._following import Follower
 from workbench.graphs._reach import Reach
@@ -44,15 +45,13 @@ def recorded(programs, *, follow):
     x, reach, last = torch.ones(2, 2), Reach([("self", model)]), None
     for program in programs:
         context = x.device, reach, {"x": (x, False)}, last and last.buffers
-        last = Follower(last.described if last else {}, *context) if follow else Recorder(*context)
+        last = Follower(last.described if last else {}, *context, locates=True) if follow else Recorder(*context)
         last.run(model, (x, program), {})
         yield last
 
 
 def told(recorder):
-    """A description that is reused keeps its line, and the same operator may now come from another."""
-    ops = [(op.name, op.arguments, op.inputs, op.writes, op.outputs, op.traits) for op in recorder.trace.ops]
-    return repr((ops, recorder.trace.buffers, recorder.refusal, len(recorder.generators)))
+    return repr((recorder.trace, recorder.refusal, len(recorder.generators)))
 
 
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
@@ -67,7 +66,7 @@ def test_the_trace_is_the_same_whatever_changes(mode, program, at, other, same_s
     assert list(map(told, followed)) == list(map(told, afresh))
     for call in range(1, len(programs)):
         ours, theirs = (first_change(each[call - 1].trace, each[call].trace) for each in (followed, afresh))
-        assert bool(ours) == bool(theirs)
+        assert ours == theirs
 
 
 def test_only_what_changed_is_described_again():
@@ -75,7 +74,18 @@ def test_only_what_changed_is_described_again():
     assert [old is new for old, new in zip(first.trace.ops, second.trace.ops, strict=True)] == [True, False, True]
 
 
-def test_another_weight_in_the_same_place_is_a_change():
-    first, second = recorded([[(1, 0)], [(1, 1)]], follow=True)
-    assert first.trace.ops[0] is second.trace.ops[0]
-    assert "WEIGHTS[0], then WEIGHTS[1]" in first_change(first.trace, second.trace)
+@pytest.mark.parametrize("switch_at", [2, 6])
+def test_a_switch_to_another_module_is_named_at_its_own_line(device, switch_at):
+    teacher, student = (torch.nn.Linear(2, 2).requires_grad_(False) for _ in range(2))
+    calls = iter(range(99))
+
+    def step(x):
+        if next(calls) < switch_at:
+            return teacher(x)
+        return student(x)
+
+    lines, first = inspect.getsourcelines(step)
+    fast = Graphed(step)
+    with pytest.warns(EagerWarning, match=rf"following.py:{first + len(lines) - 1}\) reads .* then student.weight"):
+        for _ in range(8):
+            fast(torch.ones(2, 2))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._guards import CompileContext
 
-from workbench.graphs._describe import schema_of
+from workbench.graphs._describe import schema_of, whereabouts
 from workbench.graphs._recorder import Recorder
 from workbench.graphs._structure import tensors_in
 from workbench.graphs._tensors import USUAL_TENSORS, is_plain
@@ -19,11 +19,15 @@ _TOLD_BY_TEXT = {bool, int, float, str, type(None), torch.dtype, torch.device, t
 
 
 class Follower(Recorder):
-    """Its trace is the one that a `Recorder` would make. `earlier` is the `described` of the call before."""
+    """`earlier` is the `described` of the call before.
 
-    def __init__(self, earlier: Described, *context: Any) -> None:
+    The trace is the one that a `Recorder` would make, but for one thing: unless it `locates`, which reads the stack,
+    an operator that repeats on the same tensors keeps its line and module.
+    """
+
+    def __init__(self, earlier: Described, *context: Any, locates: bool) -> None:
         super().__init__(*context)
-        self._earlier = earlier
+        self._earlier, self._locates = earlier, locates
         self.described: Described = {}
 
     def _operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -31,7 +35,8 @@ class Follower(Recorder):
             return super()._operator(func, args, kwargs)
         tensors: list[torch.Tensor] = []
         ops, at, backward = self.trace.ops, len(self.trace.ops), torch._C._current_graph_task_id() != -1
-        given = func, backward, _marks(args, tensors), kwargs and (*kwargs, _marks(kwargs.values(), tensors))
+        marks = self._marks(args, tensors), kwargs and (*kwargs, self._marks(kwargs.values(), tensors))
+        given = func, backward, marks
         then, op = self._earlier.get(at, (None, None))
         if op and then == given and not op.refused and list(map(self.buffers.value, tensors)) == op.inputs:
             result = self._again(op, func, args, kwargs)
@@ -43,6 +48,8 @@ class Follower(Recorder):
         return result
 
     def _again(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._locates and (found := whereabouts(self._modules)) != (op.module, op.place):
+            op = dataclasses.replace(op, module=found[0], place=found[1])
         self._busy = True
         try:
             result = func(*args, **kwargs)
@@ -59,17 +66,16 @@ class Follower(Recorder):
         on_device = all(self.trace.buffers[value.buffer].on_device for value in op.inputs)
         return on_device and op.name == schema_of(func).name and op.family != "aten.lift_fresh"
 
-
-def _marks(values: Iterable[Any], tensors: list[torch.Tensor]) -> list[Any]:
-    """Takes the tensors out. Numbers go by text, because 1 == 1.0 and 0.0 == -0.0. Anything unusual equals nothing."""
-    marks: list[Any] = []
-    for value in values:
-        kind = type(value)
-        if kind in USUAL_TENSORS and is_plain(value):
-            tensors.append(value)
-            marks.append(value.is_cpu)
-        elif kind is list or kind is tuple:
-            marks.append(_marks(value, tensors))
-        else:
-            marks.append(repr(value) if kind in _TOLD_BY_TEXT else object())
-    return marks
+    def _marks(self, values: Iterable[Any], tensors: list[torch.Tensor]) -> list[Any]:
+        """Takes the tensors out. Numbers go by text, since 1 == 1.0 and 0.0 == -0.0. Unusual things equal nothing."""
+        marks: list[Any] = []
+        for value in values:
+            kind = type(value)
+            if kind in USUAL_TENSORS and is_plain(value):
+                tensors.append(value)
+                marks.append((value.is_cpu, self.reach.names.get(id(value.untyped_storage()))))
+            elif kind is list or kind is tuple:
+                marks.append(self._marks(value, tensors))
+            else:
+                marks.append(repr(value) if kind in _TOLD_BY_TEXT else object())
+        return marks

@@ -79,7 +79,8 @@ class Watcher:
             self.device = self._machine.choose([*call.tensors, *reach.tensors.values()])
         else:
             arguments = dict(zip(call.names, zip(call.tensors, call.static, strict=True), strict=True))
-            recorder = Follower(self._described, self.device, reach, arguments, self.buffers)
+            context = self.device, reach, arguments, self.buffers
+            recorder = Follower(self._described, *context, locates=self.calls <= _JUDGED_CALLS)
             offset = random_offset(self.device)
             result, self._described = recorder.run(self._target, call.args, call.kwargs), recorder.described
             self.draws |= random_offset(self.device) != offset
