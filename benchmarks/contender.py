@@ -18,6 +18,7 @@ from workbench.graphs import Graphed
 from workbench.graphs._capture import capture
 
 ROUNDS = 15
+BUILT, TIMES = "built", "times "  # they start the two lines that are not a library's
 Work = Callable[[], object]
 
 
@@ -93,7 +94,7 @@ def per_call_us(way: str, model: str, step: Any, x: torch.Tensor, made: Any) -> 
 def main(way: str, model: str, then: str) -> None:
     step, (x,) = runpy.run_path(str(Path(__file__).parents[1] / f"experiments/models/{model}.py"))["build"]()
     torch.cuda.synchronize()
-    print(flush=True)
+    print(BUILT, flush=True)
     if not sys.stdin.readline():
         return
     made = []
@@ -101,7 +102,9 @@ def main(way: str, model: str, then: str) -> None:
         result = {"first_s": seconds(lambda: step(x))}
         result["ready_s"] = seconds(lambda: made.append(getting_ready(way, step, x)))
         result |= per_call_us(way, model, step, x, made[0]) if then == "per-call" else {}
-    print(json.dumps(result), flush=True)
+    if then == "compile":
+        torch.compile(lambda x: x.sin() + 1)(x)
+    print(TIMES + json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,10 @@
 Time until ready is taken in fresh processes, which import side by side and then take turns. Inductor's and Triton's
 caches are always empty. The driver has a cache too, in which cuDNN keeps the attention kernels that it compiles at
 their first use. Each contender runs with that one empty, and again with what it left there.
+
+The model's first eager call loads cuBLAS and cuDNN, whatever follows it. The target is held from the end of that call
+with every cache empty, and from its start with the driver's cache filled. From its start with every cache empty the
+ratio has no target, and is printed beside that of a graph by hand, which waits for the same kernels.
 """
 
 import json
@@ -17,7 +21,7 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks.contender import back_to_back_us
+from benchmarks.contender import BUILT, TIMES, back_to_back_us
 from workbench.graphs import FoldedGraph
 from workbench.graphs._capture import capture
 
@@ -32,9 +36,9 @@ class Turn(NamedTuple):
     then: str = "stop"
 
 
-# The first turn only brings the libraries in from the disk. Ours are short, and so noisy: the median of three counts.
+# The first turn only brings libraries and compilers in from the disk. Ours are short, so the median of three counts.
 TURNS = [
-    Turn("hand", "unread", "a"),
+    Turn("hand", "unread", "a", "compile"),
     Turn("hand", "empty", "b"),
     Turn("graphed", "empty", "c", "per-call"),
     *(Turn("graphed", "empty", folder) for folder in "de"),
@@ -55,6 +59,14 @@ def measure_folded() -> dict[str, float]:
     return back_to_back_us(5000, replay=graph.replay, folded=folded.replay)
 
 
+def heard(child: subprocess.Popen[str], start: str) -> str:
+    """The rest of the child's next line that starts so."""
+    for line in child.stdout:
+        if line.startswith(start):
+            return line.removeprefix(start)
+    sys.exit(f"{' '.join(child.args[2:])} failed, with the error above.")
+
+
 def measure_model(model: str, scratch: str) -> dict[tuple[str, str], Times]:
     children, samples = [], defaultdict(lambda: defaultdict(list))
     for number, turn in enumerate(TURNS):
@@ -62,10 +74,12 @@ def measure_model(model: str, scratch: str) -> dict[tuple[str, str], Times]:
         caches |= {"CUDA_CACHE_PATH": f"{scratch}/{turn.folder}", "CUDA_CACHE_DISABLE": "0"}
         command = [sys.executable, "-m", "benchmarks.contender", turn.way, model, turn.then]
         children.append(subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | caches))
-    if not all([child.stdout.readline() for child in children]):  # noqa: C419
-        sys.exit(f"{model} could not be built. It needs the models extra.")
+    for child in children:
+        heard(child, BUILT)
     for turn, child in zip(TURNS, children, strict=True):
-        times = json.loads(child.communicate("\n")[0] or sys.exit(f"{turn.way} failed on {model}."))
+        print(file=child.stdin, flush=True)
+        times = json.loads(heard(child, TIMES))
+        child.communicate()
         print(model, turn.way, turn.driver_cache, {name: round(t, 3) for name, t in times.items()}, file=sys.stderr)
         for name, value in (times | {"whole_s": times["first_s"] + times["ready_s"]}).items():
             samples[turn.way, turn.driver_cache][name].append(value)
