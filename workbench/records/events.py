@@ -58,6 +58,12 @@ class Site(Event, frozen=True):
     function: str = ""
 
 
+class InstalledLines(Event, frozen=True):
+    """For calls with no site: by a line of installed code, their correlation ids. No finding rests on these."""
+
+    calls: dict[str, list[int]]
+
+
 class Failure(Event, frozen=True):
     """The run cannot go on."""
 

@@ -12,6 +12,7 @@ from workbench.analysis.timeline.focus import picked_row
 from workbench.analysis.timeline.place import Pick
 from workbench.analysis.timeline.views import Timeline
 from workbench.analysis.words import count, microseconds
+from workbench.records.events import InstalledLines, Intent
 from workbench.records.recording import Recording
 from workbench.records.tables import RangeKind
 
@@ -44,7 +45,7 @@ def facts(timeline: Timeline, pick: Pick) -> Facts:
         values |= _shape(row) | _launch(timeline, pick.row)
     if pick.kind == "missing":
         values["Duration"] = f"It did not run here; {_length(row)} during capture"
-    source, line, excerpt = _source(recording, int(row["site"]))
+    source, line, excerpt = _source(recording, int(row["site"])) or (_installed_line(timeline, pick), 0, ())
     paint = Paint.MISSING if pick.kind == "missing" else PAINTS[timeline.bar(pick)["paint"]]
     return Facts(title, paint, full_name(symbol) or title, values | {"Source": source}, line, excerpt)
 
@@ -78,11 +79,24 @@ def _caused(timeline: Timeline, pick: Pick) -> dict[str, str]:
     return {"Caused": f"{count(int(lit.ops.sum()), 'GPU operation')}{' in replays' * bool(later)}, {total} in all"}
 
 
-def _source(recording: Recording, site_id: int) -> tuple[str, int, tuple[tuple[int, str], ...]]:
+def _source(recording: Recording, site_id: int) -> tuple[str, int, tuple[tuple[int, str], ...]] | None:
     site = recording.sites.get(site_id)
     if site is None:
-        return "Not in the recording", 0, ()
+        return None
     lines = list(enumerate(recording.sources.get(site.file, "").split("\n"), 1))
     excerpt = lines[max(site.line - 1 - _AROUND, 0) : site.line + _AROUND] if site.file in recording.sources else []
     where = f"{PurePath(site.file).name}:{site.line}" + f", in {site.function}" * bool(site.function)
     return where, site.line, tuple(excerpt)
+
+
+def _installed_line(timeline: Timeline, pick: Pick) -> str:
+    """A replayed kernel has the line of the launch that was captured, which is in its family."""
+    recording, lit = timeline.recording, timeline.focus(pick)
+    launches = set(recording.calls["correlation"][lit.calls].tolist()) if lit else set()
+    for lines in recording.all(InstalledLines):
+        for line, correlations in lines.calls.items():
+            if launches.intersection(correlations):
+                return line
+    if (intent := recording.last(Intent)) and intent.kind == "import":
+        return "Not in the trace. torch.profiler records it with with_stack=True"
+    return "No line of your code was on the stack"

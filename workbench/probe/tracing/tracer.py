@@ -15,6 +15,7 @@ from workbench.probe.tracing.allocator import Snapshot
 from workbench.probe.tracing.callbacks import Callbacks
 from workbench.probe.tracing.calls import Call
 from workbench.probe.tracing.captures import Captures
+from workbench.probe.tracing.installed import Installed
 from workbench.probe.tracing.memory import Memory
 from workbench.probe.tracing.observer import Observer
 from workbench.probe.tracing.rows import Budget, RowWriter
@@ -35,7 +36,7 @@ class Tracer(Observer):
         self._finished = threading.Event()
         self._flushing = threading.RLock()
         self._budget, self._rows = Budget(), RowWriter(emit, self._node_of)
-        self._memory = Memory(emit, sites)
+        self._memory, self._installed = Memory(emit, sites), Installed(emit)
         self._before_capture = Snapshot()
         self._listener: Callable[[Call], None] | None = None
         self._prologues: dict[int, list[tuple[Call, int]]] = {}  # by thread, until the graph launch decides
@@ -135,6 +136,8 @@ class Tracer(Observer):
             self._locate(call)
         if call.kept:
             self._rows.kept[call.correlation] = call.site
+            if not call.site and call.kind in _WORK:
+                self._installed.note(call.correlation, call.frame)
             call.start_ns = cupti.get_timestamp()
         else:
             self._rows.omitted_calls += 1
@@ -215,6 +218,7 @@ class Tracer(Observer):
     def _write(self, *, force: bool) -> None:
         with self._flushing:
             self._rows.write(self.activity.drain(force=force))
+            self._installed.write()
 
     def _stay_live(self) -> None:
         while not self._finished.wait(_LIVE_EVERY_S):
