@@ -6,10 +6,12 @@ from typing import Any
 
 import msgspec
 
+from workbench.analysis.accounting import account
 from workbench.analysis.names import shorten
+from workbench.analysis.spans import kernel_times
 from workbench.analysis.statistics import Ratio, observed_spread_us, ratio
 from workbench.analysis.timings import EAGER, median_us
-from workbench.records.events import KernelTimes
+from workbench.records.events import Intent, KernelTimes
 from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.records.summary import Timing
@@ -147,10 +149,7 @@ def _differing(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 
 def _kernels(recordings: Sequence[Recording]) -> list[KernelChange]:
-    """Of each run's graph or, where it has none, of its eager call."""
-    tables = [
-        max(recording.all(KernelTimes), key=lambda times: times.mode != EAGER, default=None) for recording in recordings
-    ]
+    tables = list(map(_kernel_table, recordings))
     changes = []
     for name in dict.fromkeys(shorten(kernel.name) for table in tables if table for kernel in table.kernels):
         rows = [[k for k in table.kernels if shorten(k.name) == name] if table else None for table in tables]
@@ -158,6 +157,16 @@ def _kernels(recordings: Sequence[Recording]) -> list[KernelChange]:
         totals = [None if row is None else float(sum(kernel.total_us for kernel in row)) for row in rows]
         changes.append(KernelChange(name, counts, totals, len({count for count in counts if count is not None}) > 1))
     return sorted(changes, key=lambda change: (not change.differs, -max(us or 0 for us in change.total_us)))
+
+
+def _kernel_table(recording: Recording) -> KernelTimes | None:
+    """Of the run's graph or, where it has none, of its eager call. A trace or a script has only its graph launches."""
+    if (intent := recording.last(Intent)) is None or intent.kind not in ("import", "watch"):
+        return max(recording.all(KernelTimes), key=lambda times: times.mode != EAGER, default=None)
+    replays = account(recording).op_replay
+    ops = recording.ops[replays >= 0]
+    ops["correlation"] = replays[replays >= 0]  # so that a prologue counts with its graph
+    return KernelTimes("capture", kernel_times(ops, recording.names)) if len(ops) else None
 
 
 def _warnings(runs: Sequence[Run], recordings: Sequence[Recording]) -> list[str]:

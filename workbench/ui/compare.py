@@ -74,8 +74,11 @@ def show_comparison(runs: Sequence[Run]) -> None:
     st.header("Times", anchor=False)
     if comparison.readings:
         show_timings(lettered)
-    if untimed := [letter for letter, run in lettered.items() if not run.summary.timings]:
-        st.info(f"There are no times for {', '.join(untimed)}. Run it to its end, with at least one timing method.")
+    untimed = {letter: run for letter, run in lettered.items() if not run.summary.timings}
+    if experiments := ", ".join(letter for letter, run in untimed.items() if run.config):
+        st.info(f"There are no times for {experiments}. Run it to its end, with at least one timing method.")
+    if traced := ", ".join(letter for letter, run in untimed.items() if not run.config):
+        st.info(f"There are no clock times for {traced}: only an experiment is timed. Make one on the Run page.")
     _kernels(comparison, list(lettered))
 
 
@@ -102,7 +105,10 @@ def _kernels(comparison: Comparison, letters: Sequence[str]) -> None:
     if not comparison.kernels:
         return
     st.header("Kernels in one call", anchor=False)
-    st.caption("Of each run's graph or, where it has none, of its eager call. Those whose counts differ come first.")
+    st.caption(
+        "Of each run's graph or, where it has none, of its eager call. For a trace or a script, of one graph launch. "
+        "Those whose counts differ come first."
+    )
     columns: dict[str, list[object]] = {"Kernel": [kernel.name for kernel in comparison.kernels]}
     formats = {}
     for index, letter in enumerate(letters):
