@@ -80,10 +80,12 @@ def main(folder, names):
     remember_ids(folder)
     recipes = tomllib.loads((ROOT / "experiments/demos/recipes.toml").read_text())["recipe"]
     recipes = [recipe for recipe in recipes if not names or any(name in recipe["to"] for name in names)]
+    # Processes that share a GPU take turns on it, which shows as gaps in the timelines that people will look at.
     untimed = [recipe for recipe in recipes if "script" in recipe or recipe.get("methods") == []]
-    timed, bundles = [recipe for recipe in recipes if recipe not in untimed], defaultdict(list)
+    together = [recipe for recipe in untimed if recipe["to"].startswith("tests/")]
+    alone, bundles = [recipe for recipe in recipes if recipe not in together], defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, Lab(f"{scratch}/store.db") as lab:
-        for group, at_once in ((untimed, AT_ONCE), (timed, 1)):
+        for group, at_once in ((together, AT_ONCE), (alone, 1)):
             with ThreadPoolExecutor(at_once) as pool:
                 for recipe, runs in zip(group, pool.map(lambda recipe: make(lab, recipe), group), strict=True):
                     bundles[recipe["to"]] += runs
