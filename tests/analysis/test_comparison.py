@@ -7,8 +7,10 @@ import msgspec
 import pytest
 from typer.testing import CliRunner
 
+from tests.formats.programs import SAMPLES
 from tests.recorded import bundle, events, summary
 from workbench.analysis.breakdown import breakdown
+from workbench.analysis.methods import speed_up_notes
 from workbench.analysis.timings import find, median_us
 from workbench.cli.main import app
 from workbench.records.events import Samples, Source
@@ -106,3 +108,17 @@ def test_every_recorded_call_was_busy_for_part_of_its_span(name):
         for busy in (samples for samples in recording.all(Samples) if samples.part == "busy"):
             spans_us = find(recording, busy.mode, "cupti").values_us
             assert all(0 < us <= span_us + 1e-3 for us, span_us in zip(busy.values_us, spans_us, strict=True))
+
+
+def test_two_traces_are_compared_by_the_kernels_of_a_replay(lab):
+    names = "cute_fixed", "cute_dropped", "dropout_prologue"
+    ids = [lab.import_file(SAMPLES / f"{name}.json.gz")[0].id for name in names]
+    assert [change.per_call for change in lab.compare(ids[:2]).kernels] == [[1, 0], [1, 1]]
+    fills = [change for change in lab.compare(ids[2:]).kernels if "Fill" in change.name]
+    assert [change.per_call for change in fills] == [[2]]
+
+
+@pytest.mark.parametrize(("name", "count"), [("tiny_dropout", 2), ("regions_resnet50", 0)])
+def test_only_the_caveats_that_apply_are_given(name, count):
+    graphed = [timing for timing in summary(name).timings if timing.mode != "eager"]
+    assert graphed and len(speed_up_notes(graphed)) == count

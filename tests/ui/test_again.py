@@ -73,3 +73,16 @@ def test_the_form_offers_every_graph_mode(lab):
         rerun(app)
         saved.append(lab.load_config(mode).graph)
     assert tuple(saved) == GRAPH_MODES
+
+
+def test_before_and_after_leads_with_the_time_that_the_verdict_gives(lab, keep):
+    run = keep(demos.whole(lab), "after", 1)
+    keep(demos.whole(lab), "before", 0)
+    whole_us = next(
+        each.with_copies_us
+        for each in lab.compare([run.id]).readings
+        if each.with_copies_us and each.timing.method == "wall"
+    )
+    pair = text(open_page(links.RESULT, run="after", before="before")).partition("A whole call, by wall")[2]
+    assert pair.split()[0] == f"{whole_us:.1f}"
+    assert f"{whole_us:.1f}" in run.summary.headline

@@ -128,6 +128,8 @@ def test_a_wrong_value_or_a_broken_file_gets_its_cause_and_cannot_run(app, write
 
     write_experiment("mine/adder", "def build(:")
     assert "adder.py:1: syntax error" in text(rerun(app))
+    assert "Correct that file" in text(app)
+    assert not app.info
     assert app.button(key="start").disabled
 
 

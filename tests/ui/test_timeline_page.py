@@ -9,7 +9,10 @@ def test_a_link_is_followed_once_and_what_was_searched_for_stays_text(lab):
     run, markup = demos.with_prologue(lab), "<img src=x> **bold**"
     app, key = open_page(links.RESULT, run=run.id, replay="4", find=markup), f"timeline-{run.id}"
     assert app.number_input(key=f"{key}-replay").value == 4
-    assert f"No kernel or range has “{markup}”" in text(app)
+    assert f"No kernel, host call or range has “{markup}”" in text(app)
+    assert marks(app)["lit"].all()
+    app.text_input(key=f"{key}-find").set_value("cuGraphLaunch")
+    assert "5 host calls named" in text(rerun(app))
 
     app.text_input(key=f"{key}-find").set_value("fill")
     found = marks(rerun(app))

@@ -31,11 +31,11 @@ def regions_chart(plan: Plan, pool_bytes: int | None = None) -> alt.LayerChart:
     x = alt.X(
         "start:Q", title="Operator, in order", scale=alt.Scale(domain=[0, count], nice=False), axis=alt.Axis(format="d")
     )
-    colours = alt.Scale(domain=_KINDS, range=[palette.GRAPH, palette.CAUTION])
+    colours = alt.Scale(domain=_KINDS, range=[palette.GRAPH, palette.EAGER])
     base = alt.Chart(steps).encode(tooltip=["Step:N", "Where:N", "Why:N"])
     colour = alt.Color("kind:N", scale=colours, legend=alt.Legend(orient="bottom", title=None, symbolOpacity=1))
     bands = base.mark_rect(opacity=0.3).encode(x=x, x2="stop:Q", color=colour)
-    markers = base.transform_filter(alt.datum.kind == _KINDS[1]).mark_point(shape="triangle-down", filled=True, size=90)
+    markers = base.transform_filter(alt.datum.kind == _KINDS[1]).mark_point(shape="circle", filled=True, size=90)
     labels = base.mark_text(color=palette.INK, fontSize=12).encode(x="middle:Q", y=alt.value(12), text="label:N")
     title = f"Live {unit}" + (f" (pool: {words.size(pool_bytes)})" if pool_bytes else "")
     memory = alt.Chart(pd.DataFrame({"start": range(count + 1), "live": live})).mark_line(

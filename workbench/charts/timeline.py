@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.timeline import Paint, Pick, Scene, Timeline, View, Window
+from workbench.analysis.words import count
 from workbench.charts import palette
 from workbench.records.recording import Recording
 
@@ -96,7 +97,7 @@ def _height(tables: dict[str, pd.DataFrame]) -> int:
 
 def _lay_out(view: View, scene: Scene) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Pixels from the top, for panels and lanes."""
-    lanes, unseen = scene.lanes, [f" · {count:,} out of view" * bool(count) for count in scene.beyond]
+    lanes, unseen = scene.lanes, [f" · {count(bars, 'bar')} out of view" * bool(bars) for bars in scene.beyond]
     heights = lanes["depth"].to_numpy(int) * _ROW_PX
     panel = lanes["panel"].to_numpy(int)
     tops = np.cumsum(heights) - heights + panel * (_TITLE_PX + _GAP_PX) + _TITLE_PX

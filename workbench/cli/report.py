@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench.analysis.comparison import Reading, main_mode, readings
-from workbench.analysis.methods import SPEED_UP_NOTE
+from workbench.analysis.methods import speed_up_notes
 from workbench.analysis.timings import EAGER
 from workbench.analysis.words import microseconds
 from workbench.cli.console import printable
@@ -53,7 +53,8 @@ def run_report(run: Run, *, recorded: bool = False) -> Iterator[RenderableType]:
         sections.append(_launches(summary.launches))
     if summary.timings:
         rows = readings([run])
-        sections.append(Group(_timings(rows), *[plain(SPEED_UP_NOTE, "dim")] * any(row.speedup for row in rows)))
+        caveats = speed_up_notes([row.timing for row in rows if row.speedup])
+        sections.append(Group(_timings(rows), *(plain(caveat, "dim") for caveat in caveats)))
     if notes := [*summary.limits, *([f"Notes: {run.notes}"] if run.notes else [])]:
         sections.append(Group(*(plain(f"· {note}", "dim") for note in notes)))
     for section in sections:
@@ -114,7 +115,8 @@ def _settings(run: Run) -> str:
 
 def _about(run: Run, recorded: bool) -> str:
     what = f"{shlex.join(run.command) or run.name} {_settings(run)}".strip()
-    parts = [f"{'Recorded run' if recorded else 'Run'} {run.id}", what, run.label, run.environment.gpu, _when(run)]
+    when = "imported " * (run.kind == "import") + _when(run)
+    parts = [f"{'Recorded run' if recorded else 'Run'} {run.id}", what, run.label, run.environment.gpu, when]
     log = f"\nIts log: workbench show {run.id} --log" if run.status == "failed" else ""
     return " · ".join(filter(None, parts)) + log
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import streamlit as st
 
 from workbench.analysis.comparison import Reading, main_mode
+from workbench.analysis.timings import EAGER, REPLAY_ALONE
 from workbench.analysis.words import microseconds
 from workbench.lab.pairs import earlier_run, is_captured, toggled
 from workbench.records.run import Run
@@ -45,11 +46,14 @@ def _pair(sides: Mapping[str, Run], shown: Run) -> None:
         {r.timing.method: r for r in comparison.readings if (r.run, r.timing.mode) == (run.id, main_mode(run))}
         for run in sides.values()
     )
-    rows = [[f"One call, by {name}", *_times(first.get(name), second.get(name))] for name in first | second]
+    alone = any(main_mode(run) in REPLAY_ALONE for run in sides.values())
+    label = "Without input copies, by {}" if alone else "One call, by {}"
+    rows = [row for name in sorted(first, reverse=True) for row in _with_copies(first[name], second.get(name))]
+    rows += [[label.format(name), *_times(first.get(name), second.get(name))] for name in first | second]
+    if alone and any(main_mode(run) not in (EAGER, *REPLAY_ALONE) for run in sides.values()):
+        st.caption("The times of `regions` and `reduce-overhead` always include their copies.")
     if rows := rows + [[tag("code", name), *values, ""] for name, *values in differences(comparison)]:
         show(table(["", *sides, "Change"], rows))
-    if (first or second) and any(map(is_captured, sides.values())):
-        st.caption("A graph's time here is its replay alone. The sentences above count its input copies too.")
     with st.container(horizontal=True):
         links.to_comparison(ids, "Compare them in full")
         links.to_run(next(run_id for run_id in ids if run_id != shown.id), "Open the other run")
@@ -61,13 +65,22 @@ def _side(title: str, run: Run) -> None:
     notice(tone, tag("div", pill(word, tone), tag("b", title)), tag("div", words.sentence(run)), faint(facts))
 
 
+def _with_copies(before: Reading, after: Reading | None) -> list[list[object]]:
+    """What the verdicts speak of. A side with no such time copies nothing, or has its copies in its call."""
+    if not (after and (before.with_copies_us or after.with_copies_us)):
+        return []
+    old_us, new_us = (each.with_copies_us or each.timing.median_us for each in (before, after))
+    ratio = f"{new_us / old_us:.2f}× the time" if after.against_baseline else "–"
+    return [[tag("b", f"A whole call, by {after.timing.method}"), _time(before, old_us), _time(after, new_us), ratio]]
+
+
 def _times(before: Reading | None, after: Reading | None) -> list[object]:
     ratio = after.against_baseline if after and before else None
     return [_time(before), _time(after), change(ratio) if ratio else "–"]
 
 
-def _time(reading: Reading | None) -> Html:
+def _time(reading: Reading | None, other_us: float | None = None) -> Html:
     if reading is None:
         return faint("not timed")
     mark = "" if reading.timing.trusted else pill("untrusted", "bad")
-    return tag("div", tag("b", microseconds(reading.timing.median_us), " "), mark)
+    return tag("div", tag("b", microseconds(other_us or reading.timing.median_us), " "), mark)

@@ -98,8 +98,10 @@ def _table(runs: list[Run]) -> list[str]:
         on_select="rerun",
         column_config={
             "open": st.column_config.ButtonColumn("", type="tertiary", width=50, key=f"{key}-open"),
-            "When (UTC)": st.column_config.DatetimeColumn(format="YYYY-MM-DD HH:mm", width=120),
+            "Added (UTC)": st.column_config.DatetimeColumn(format="YYYY-MM-DD HH:mm", width=120),
             **{name: st.column_config.TextColumn(width=width) for name, width in _WIDTHS_PX.items()},
+            # As plain text, a number that the edge cuts short would read as another.
+            "Settings": st.column_config.ListColumn(width=_WIDTHS_PX["Settings"]),
             "Result": st.column_config.MultiselectColumn(
                 options=colours, color=[COLOURS[tone] for tone in colours.values()], width=115
             ),
@@ -114,12 +116,12 @@ def _row(run: Run, differing: list[str]) -> dict[str, object]:
     first, *others = words.codes(run).split(", ")
     return {
         "open": "Open",
-        "When (UTC)": run.created_at.replace(tzinfo=None),
+        "Added (UTC)": run.created_at.replace(tzinfo=None),
         "Experiment": run.name,
         "Result": [words.outcome(run)[0]],
         "Label": run.label,
         "Findings": first + f" +{len(others)}" * bool(others),
-        "Settings": words.settings(run, first=differing),
+        "Settings": [each for each in words.settings(run, first=differing).split(", ") if each],
         "One call": _time(run),
         "GPU": re.sub(r"NVIDIA |GeForce |[- ](SXM|PCI[Ee]|\d+GB).*", "", run.environment.gpu or ""),
         "Id": run.id,

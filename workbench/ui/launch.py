@@ -12,6 +12,7 @@ from workbench.ui.listing import show_list
 from workbench.ui.markup import Html, faint, notice, quoting, show, tag
 from workbench.ui.session import lab, reported
 
+_NO_DOCSTRING = "Give the experiment a docstring, and it will be shown here."
 _EARLIER_RUNS = 5
 _READ_ONLY = "This app is read-only. Start your own with `workbench app` to run experiments."
 _WITHOUT_GPU = "A step on CPU tensors still runs here, with capture off."
@@ -55,7 +56,8 @@ def obstacle(config: Config) -> str | None:
 
 def show_description(experiment: Experiment) -> None:
     show(tag("div", experiment.name, style="name"), faint("Each run reads ", tag("code", experiment.path), " anew."))
-    show(*_paragraphs(experiment) or [faint("Give the experiment a docstring, and it will be shown here.")])
+    hint = "Correct that file, and reload this page." if experiment.problem else _NO_DOCSTRING
+    show(*_paragraphs(experiment) or [faint(hint)])
 
 
 def show_folded_description(experiment: Experiment) -> None:
@@ -79,5 +81,5 @@ def show_earlier(experiment: Experiment) -> None:
         if runs:
             st.subheader(title, anchor=False)
             show_list(runs)
-    if not stored and not recorded:
+    if not stored and not recorded and not experiment.problem:
         st.info("Set its parameters on the left and press Run. The result will fill in here as it goes.")

@@ -93,7 +93,7 @@ def _steps(plan: Plan) -> None:
     names = text.titles(plan)
     rows = [
         (
-            pill(name, "good" if step.graphed else "caution"),
+            pill(name, "good" if step.graphed else "info"),
             text.extent(plan, step),
             text.why(plan, step, names),
             *(tag("span", size, style="unbroken") for size in text.sizes(step.effects)),

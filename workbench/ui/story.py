@@ -43,7 +43,7 @@ def show_story(recorded: Sequence[Run]) -> None:
     show(
         tag(
             "div",
-            "A capture records only what is launched on its own stream. A launch to any other stream is ",
+            "A capture records its own stream, and those forked from it. A launch to any other stream is ",
             tag("b", "dropped"),
             ": it runs once, there and then (the red cross), and no replay repeats it (the dashed outline). "
             "Its old output stays in place, so the answer looks right. The replay does less, so ",

@@ -36,7 +36,7 @@ _TONES: dict[Paint, Tone] = {
     Paint.DROPPED: "bad",
     Paint.MISSING: "bad",
 }
-_MATCHES = {"op": "GPU operation", "call": "recorded call", "range": "range"}
+_MATCHES = {"op": "GPU operation", "call": "host call", "range": "range"}
 
 
 def show_timeline(timeline: Timeline, run_id: str) -> None:
@@ -65,7 +65,8 @@ def draw(timeline: Timeline, view: View, key: str) -> None:
 
 def _draw(timeline: Timeline, view: View, here: Position) -> Scene:
     place = here.place
-    scene = timeline.scene(view, place.window_us, timeline.focus(place.pick, place.find))
+    lit = timeline.focus(place.pick, place.find)
+    scene = timeline.scene(view, place.window_us, None if lit and lit.empty else lit)
     opened = replace(view, window_us=here.opened_us or view.window_us)
     # Streamlit keeps a chart's zoom across reruns only if it has both a key and `on_select`.
     st.vega_lite_chart(
@@ -84,7 +85,7 @@ def _matches(timeline: Timeline, here: Position) -> None:
         return
     kind, rows = jumps.matches(found)
     if not len(rows):
-        show(faint(f"No kernel or range has “{here.place.find}” in its name. Try a shorter part of it."))
+        show(faint(f"No kernel, host call or range has “{here.place.find}” in its name. Try a shorter part of it."))
         return
     words = f"{count(len(rows), _MATCHES[kind])} named “{here.place.find}” in the recording"
     if kind == "op":
@@ -139,10 +140,9 @@ def _totals(view: View, scene: Scene, run_id: str) -> None:
         return
     sums = scene.totals.groupby("panel", as_index=False)[["count", "total_us"]].sum().assign(name="Total", paint="")
     rows = pd.concat([sums, scene.totals]).sort_values("panel", kind="stable")[scene.totals.columns]
+    titles = [panel.title.partition(", from ")[0] for panel in view.panels]
     section.dataframe(
-        rows.assign(
-            panel=[view.panels[panel].title for panel in rows["panel"]], mean_us=rows["total_us"] / rows["count"]
-        ),
+        rows.assign(panel=[titles[panel] for panel in rows["panel"]], mean_us=rows["total_us"] / rows["count"]),
         hide_index=True,
         column_config={
             "panel": "Call",

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import streamlit as st
 
 from workbench.analysis.comparison import Reading
-from workbench.analysis.methods import METHOD_NOTES, SPEED_UP_NOTE
+from workbench.analysis.methods import METHOD_NOTES, speed_up_notes
 from workbench.analysis.statistics import Ratio
 from workbench.analysis.timings import EAGER, REPLAY_ALONE
 from workbench.analysis.words import count, microseconds
@@ -26,8 +26,8 @@ def show_timings(runs: Mapping[str, Run]) -> None:
     show(table(head, body))
     if len(found) > 1:
         st.altair_chart(timings_chart({name: run.summary.timings for name, run in runs.items()}), width="stretch")
-    if any(reading.speedup for reading in found):
-        st.caption(SPEED_UP_NOTE)
+    if caveats := speed_up_notes([reading.timing for reading in found if reading.speedup]):
+        st.caption(" ".join(caveats))
     if any(reading.against_baseline for reading in found):
         st.caption("In brackets is each ratio's 95% interval. It is ambiguous if that cannot tell the two apart.")
     if (modes := {reading.timing.mode for reading in found}) & REPLAY_ALONE and modes - REPLAY_ALONE - {EAGER}:

@@ -30,6 +30,10 @@ class Focus:
     def of(self, kind: Kind) -> Mask:
         return {"call": self.calls, "range": self.ranges}.get(kind, self.ops)
 
+    @property
+    def empty(self) -> bool:
+        return not (self.ops.any() or self.calls.any() or self.ranges.any())
+
     def covers(self, bars: pd.DataFrame) -> Mask:
         calls, ops = len(self.ranges), len(self.ranges) + len(self.calls)
         first = np.array([ops if track > Track.HOST else calls if track == Track.HOST else 0 for track in Track])
@@ -44,11 +48,12 @@ def picked_row(recording: Recording, pick: Pick) -> Any:
 
 
 def named(recording: Recording, text: str) -> Focus:
-    """Operations, their launches, and ranges, whose full name holds each word of the text in any case."""
+    """Operations and their launches, host calls and ranges, whose full name holds each word of the text in any case."""
     words = text.casefold().split()
     names = (demangle(name).casefold() for name in recording.names)
     hit = np.array([all(word in name for word in words) for name in names])
-    return Focus(hit[recording.ops["name"]], hit[recording.calls["kernel"]], hit[recording.ranges["name"]])
+    calls = hit[recording.calls["kernel"]] | hit[recording.calls["name"]]
+    return Focus(hit[recording.ops["name"]], calls, hit[recording.ranges["name"]])
 
 
 def family(recording: Recording, accounting: Accounting, pick: Pick) -> Focus:
