@@ -128,7 +128,7 @@ def test_toggling_capture_sets_the_two_runs_side_by_side(page, url, served_lab):
     expect(pair.locator(".wb-card", has_text="Capture on")).to_contain_text(on.summary.headline)
     (off,) = (each for each in served_lab.runs(name="toggled") if each.id != on.id)
     times = [t.median_us for t in (*off.summary.timings, *on.summary.timings) if t.method == "wall"]
-    expect(pair.get_by_role("row", name="by wall").locator("b")).to_have_text(
+    expect(pair.get_by_role("row", name="copies, by wall").locator("b")).to_have_text(
         [microseconds(times[0]), microseconds(times[-1])]
     )
     _fits(page)
