@@ -129,3 +129,10 @@ def test_zooming_in_on_a_real_model_keeps_its_replays_in_sight():
     for _ in range(6):
         place = jumps.zoomed(timeline, place, 2.5)
         assert Paint.IN_GRAPH in set(timeline.scene(timeline.view(place), place.window_us).totals["paint"])
+
+
+@pytest.mark.parametrize(("name", "package"), [("regions_resnet50", "torchvision/models/"), ("linear", "torch/nn/")])
+@pytest.mark.parametrize("role", [Role.EAGER, Role.IN_GRAPH])
+def test_a_stock_models_kernel_has_a_line_of_its_package(name, package, role):
+    timeline = Timeline(Recording(recorded.events(name)))
+    assert facts(timeline, _first(timeline, role)).values["Source"].startswith(package)
