@@ -143,3 +143,28 @@ def test_a_replay_begun_before_the_key_is_known_is_thrown_away_if_it_does_not_fi
             yield result
 
     assert same_story(story)[-1].replays > 20
+
+
+@pytest.mark.parametrize("how", ["storage resized", "data replaced"])
+def test_a_weight_that_moves_between_steady_calls_is_never_read_stale(device, how):
+    def story(wrap):
+        step = wrap(model := nn.Linear(3, 3).to(device).requires_grad_(False))
+        for index in range(20):
+            if index == 10 and how == "data replaced":
+                model.weight.data = model.weight * 2
+            elif index == 10:
+                model.weight.untyped_storage().resize_(1 << 16)
+                model.weight.mul_(2)
+            yield step(torch.randn(2, 3, device=device))
+
+    (entry,) = same_story(story)
+    assert (entry.phase, entry.captures) == ("graphed", 2)
+
+
+def test_nothing_is_launched_on_a_weight_that_was_freed(device, monkeypatch):
+    model, x = nn.Linear(3, 3).to(device).requires_grad_(False), torch.randn(2, 3, device=device)
+    fast = settled(settled(Graphed(model), x), x)
+    (entry,) = fast.cache.entries.values()
+    monkeypatch.setattr(entry.capture.program, "run", lambda _: pytest.fail("the old graph was launched"))
+    model.weight.untyped_storage().resize_(1 << 16)
+    torch.testing.assert_close(fast(x), model(x))

@@ -50,7 +50,7 @@ class Entry:
 
     def keeps(self) -> bool:
         """Whether a replay that is under way stands. The slow half of the guard runs while the GPU works."""
-        holds = self.capture is not None and self.capture.guard.model_holds()
+        holds = self.capture is not None and self.capture.guard.holds()
         self.replays += holds
         return holds
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import torch
 
+from workbench.graphs._addresses import Addresses
 from workbench.graphs._reach import MISSING, REGISTRIES, Reach, Slot
 
 _ADDRESS, _STRIDES, _COUNT = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.numel
@@ -26,7 +27,7 @@ class Guard:
         named = {name: tensor for name, tensor in reach.tensors.items() if id(tensor) in found}
         self._names = [*named]
         self._tensors = [*named.values(), *others]
-        self._storages = [tensor.untyped_storage() for tensor in self._tensors]  # so no other takes their addresses
+        self._memory = Addresses([tensor.untyped_storage() for tensor in self._tensors])
         self._addresses = list(map(_ADDRESS, self._tensors))
         self._indices = list(range(len(self._tensors)))
         self._matrices = [tensor for tensor in self._tensors if sum(size > 1 for size in tensor.shape) > 1]
@@ -35,17 +36,14 @@ class Guard:
         self._registries = [own[name] for own in modules for name in REGISTRIES if isinstance(own.get(name), dict)]
         self._registered = sum(map(len, self._registries))
 
-    def holds(self) -> bool:
-        return self.memory_holds() and self.model_holds()
-
     def memory_holds(self) -> bool:
-        """Whether all that the graph points to is still allocated."""
-        if _same_addresses is not None:
-            return bool(_same_addresses(self._tensors, self._addresses, self._indices))
-        return list(map(_ADDRESS, self._tensors)) == self._addresses
+        """Whether all that the graph points to is still allocated, so that a replay can be begun before `holds`."""
+        return self._memory.unchanged()
 
-    def model_holds(self) -> bool:
-        """Whether the model still uses those tensors, and in the same way."""
+    def holds(self) -> bool:
+        """Whether the model still uses those tensors, where they were and in the same way."""
+        if not self._in_place():
+            return False
         try:
             for get, (owners, keys, values) in ((operator.getitem, self._items), (getattr, self._attributes)):
                 if not all(map(operator.is_, map(get, owners, keys), values)):  # type: ignore[arg-type]
@@ -54,6 +52,11 @@ class Guard:
             return False
         same_layout = list(map(_STRIDES, self._matrices)) == self._strides
         return same_layout and list(map(_COUNT, self._tensors)) == self._counts and not self._grown()
+
+    def _in_place(self) -> bool:
+        if _same_addresses is not None:
+            return bool(_same_addresses(self._tensors, self._addresses, self._indices))
+        return list(map(_ADDRESS, self._tensors)) == self._addresses
 
     def _grown(self) -> bool:
         return sum(map(len, self._registries)) != self._registered
