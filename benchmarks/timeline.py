@@ -61,7 +61,7 @@ def _visit(context: BrowserContext, url: str) -> Iterator[tuple[str, float]]:
     with context.new_page() as page:
         yield "open", _seconds(page, lambda: page.goto(url, wait_until="commit"))
         yield "whole recording", _seconds(page, page.get_by_text("Whole recording", exact=True).click)
-        page.locator(_CHART).hover(position={"x": 600, "y": 40})
+        page.locator(_CHART).hover(position={"x": 600, "y": 86})
         page.keyboard.down("Control")
         for turn in _WHEEL:
             yield "zoom step", _seconds(page, functools.partial(page.mouse.wheel, 0, turn))

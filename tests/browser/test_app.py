@@ -36,7 +36,7 @@ def _zoom_in(page):
     count = page.get_by_text("host calls and GPU operations in view")
     expect(_ticks(page).first).to_be_attached()
     before = count.inner_text()
-    _timeline(page).hover(position={"x": 200, "y": 30})
+    _timeline(page).hover(position={"x": 200, "y": 76})
     page.keyboard.down("Control")
     page.mouse.wheel(0, -3000)
     page.keyboard.up("Control")

@@ -49,11 +49,12 @@ def test_a_reader_selects_jumps_searches_and_sends_the_view_to_a_colleague(page,
     expect(ticks).to_have_text(zoomed)
     expect(selected).to_have_text(details)
     expect(page.get_by_role("textbox", name="Find a kernel")).to_have_value(kernel)
-    expect(page.locator(_TIMELINE)).to_be_in_viewport()
+    expect(ticks.first).to_be_in_viewport()
+    assert ticks.first.bounding_box()["y"] < selected.bounding_box()["y"], "the selection covers the ruler"
 
 
 _BRIGHTEST_HEADING = """canvas => {
-    const {data} = canvas.getContext("2d").getImageData(0, 0, 110, 28);
+    const {data} = canvas.getContext("2d").getImageData(0, 46, 110, 28);
     return Math.max(...data.filter((_, at) => at % 4 == 0 && data[at + 3] > 200));
 }"""
 

@@ -173,12 +173,12 @@ def _links() -> _Layer:
 def _axes(frame: _Frame) -> alt.Chart:
     title = "Time from each call's first launch (µs)" if frame.aligned else "Time from the start of the recording"
     labels = "datum.label" if frame.aligned else _WITH_UNIT
+    # On top, since in a short window the selection's details cover the foot of the chart.
+    ruler = alt.Axis(
+        orient="top", title=title, labelExpr=labels, grid=True, tickCount=10, labelFlush=False, titlePadding=6
+    )
     return alt.Chart(alt.NamedData("marks")).encode(
-        x=alt.X(
-            "start_us:Q",
-            scale=alt.Scale(domain=list(frame.window_us), nice=False, zero=False),
-            axis=alt.Axis(title=title, labelExpr=labels, grid=True, tickCount=10, labelFlush=False, titlePadding=6),
-        ),
+        x=alt.X("start_us:Q", scale=alt.Scale(domain=list(frame.window_us), nice=False, zero=False), axis=ruler),
         y=_y("top"),
         tooltip=[alt.Tooltip(f"{field}:N", title=name) for field, name in _TOOLTIP.items()],
     )
