@@ -4,6 +4,7 @@ import pytest
 
 from tests.graphs.test_docs import *  # noqa: F403
 from tests.graphs.test_eager_functions import *  # noqa: F403
+from tests.graphs.test_early_launch import *  # noqa: F403
 from tests.graphs.test_inputs import *  # noqa: F403
 from tests.graphs.test_models import *  # noqa: F403
 from tests.graphs.test_regions import *  # noqa: F403

@@ -10,6 +10,7 @@ from torch import nn
 
 from tests.gpu.running import ROOT
 from tests.graphs.test_collectives import launch
+from tests.graphs.test_early_launch import launches_early
 from tests.graphs.test_regions import breaks
 from tests.graphs.test_safety import training
 from tests.graphs.twins import against_eager, normal, plan_of, settled
@@ -69,6 +70,26 @@ def test_a_cupy_kernel(how):
 
     cause = "goes to the default one" if how == "default stream" else None
     against_eager(build, normal("cuda", 64), eager_because=cause)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_a_foreign_kernel_is_not_launched_early_though_it_has_only_added_zeros(last):
+    cupy = pytest.importorskip("cupy")
+    work = torch.zeros(2, 64, device="cuda")
+    amount, total = map(cupy.from_dlpack, work)
+
+    def step(x):
+        y = x * 2
+        with cupy.cuda.ExternalStream(torch.cuda.current_stream().cuda_stream):
+            cupy.add(amount, total, out=total)
+        return y if last else y + 1
+
+    assert not launches_early(settled(Graphed(step), torch.ones(64, device="cuda")))
+
+
+def test_a_cute_kernel_on_the_current_stream_is_captured():
+    build = runpy.run_path(str(ROOT / "experiments/faults/cute_reduce.py"))["build"]
+    against_eager(lambda: build(fixed=True)[0], normal("cuda", (64, 256)))
 
 
 @pytest.mark.parametrize(
@@ -169,6 +190,19 @@ def test_over_torch_compile():
     assert not any("gelu" in op.name for op in plan_of(fast).trace.ops)
 
 
+@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_compiled_code_is_launched_early_only_if_it_writes_no_state(writes, mode):
+    total = torch.zeros(16, device="cuda")
+
+    def step(x):
+        return (total.add_(x) if writes else total + x).sin()
+
+    with torch._inductor.config.patch(compile_threads=1), mode():
+        fast = settled(Graphed(torch.compile(step)), torch.zeros(16, device="cuda"))
+    assert launches_early(fast) != writes
+
+
 @pytest.mark.parametrize(
     ("name", "params", "graphs"),
     [("resnet50", {}, 1), ("gpt2", {}, 1), ("trimmed_blocks", {}, 7), ("trimmed_blocks", {"tied": True}, 3)],
@@ -183,6 +217,7 @@ def test_the_shipped_models(name, params, graphs):
 
     fast = against_eager(lambda: build(**params)[0], inputs, tolerance=0.1 if name == "gpt2" else 0)
     assert fast.report().entries[0].graphs == graphs
+    assert launches_early(fast) == (name == "resnet50")
 
 
 def test_one_nccl_rank(tmp_path):

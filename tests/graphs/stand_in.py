@@ -46,6 +46,9 @@ class CpuCapturer(Capturer):
 
         return Segment(launch, len(calls))
 
+    def last_nodes(self):
+        return len(self._calls)
+
     def broken(self):
         return False
 

@@ -95,6 +95,19 @@ def test_strides_are_in_the_key_only_for_mutated_inputs(device):
     assert len(fast.cache) == 2
 
 
+def test_a_write_through_contiguous_reaches_an_argument_that_needed_no_copy(device):
+    def inputs(index):
+        x = torch.randn(8, 8, device=device)
+        return (x if index == 15 else x.t(),)
+
+    against_eager(lambda: lambda x: x.contiguous().relu_().sum(), inputs)
+
+
+def test_arguments_may_be_slices_from_anywhere_in_one_tensor(device):
+    data = torch.randn(64, 8, device=device)
+    against_eager(lambda: lambda x, y: x[1:] + y.unbind()[2], lambda index: (data[index], data[63 - 2 * index % 32]))
+
+
 def test_strides_may_change_during_warm_up(device):
     def inputs(index):
         x = torch.randn(8, 8, device=device)
@@ -146,6 +159,14 @@ class Box:
         self.value = value
 
 
+@pytest.mark.parametrize("kind", [tuple, list])
+def test_a_size_kept_on_an_argument_is_in_the_key(device, kind):
+    x, size = torch.ones(4, device=device), Box(kind([2, 2]))
+    fast = settled(Graphed(lambda x, size: (x + 1).view(size.value), QUICK), x, size)
+    size.value = kind([4, 1])
+    assert fast(x, size).shape == (4, 1)
+
+
 def test_nested_arguments_and_results_keep_their_types(device):
     def step(batch, *, extra):
         y = batch.x * batch.scale + extra["bias"][0]
@@ -177,6 +198,17 @@ def test_the_cache_is_bounded_counted_and_the_transforms_own(device):
     assert (report.hits, report.misses, report.evictions) == (17, 3, 1)
     with pytest.raises(ValueError, match="another transform"):
         Graphed(torch.abs, cache=fast.cache)
+
+
+def test_a_cache_may_evict_by_a_rule_of_its_own(device):
+    class LeastHit(Cache):
+        def victim(self):
+            return min(self.entries, key=lambda key: self.entries[key].hits)
+
+    fast = Graphed(torch.neg, QUICK, LeastHit(2))
+    for size in (1, 1, 2, 3):
+        settled(fast, torch.ones(size, device=device))
+    assert [entry.key.rpartition("[")[2][0] for entry in fast.report().entries] == ["1", "3"]
 
 
 def test_a_key_that_never_repeats_is_reported(device):

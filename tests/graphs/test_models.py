@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from tests.graphs.twins import same_story, settled
 from workbench.graphs import EagerWarning, Graphed, Policy
@@ -128,23 +129,6 @@ def test_an_unsafe_name_that_matches_nothing_is_noted(device):
     assert [note.partition(",")[0] for note in entry.notes] == ["No operator is called aten.srot"]
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_replay_begun_before_the_key_is_known_is_thrown_away_if_it_does_not_fit(device, mode):
-    def story(wrap):
-        model = nn.Sequential(nn.Linear(3, 3), nn.Dropout()).to(device).eval().requires_grad_(False)
-        step = wrap(model)
-        for index in range(40):
-            x = torch.randn(1 if index == 16 else 2, 3, device=device)
-            model.train(index == 10)
-            if index == 28:
-                model[0].weight = nn.Parameter(model[0].weight + 1, requires_grad=False)
-            with torch.no_grad() if index == 22 else mode():
-                result = step(x)
-            yield result
-
-    assert same_story(story)[-1].replays > 20
-
-
 @pytest.mark.parametrize("how", ["storage resized", "data replaced"])
 def test_a_weight_that_moves_between_steady_calls_is_never_read_stale(device, how):
     def story(wrap):
@@ -161,10 +145,54 @@ def test_a_weight_that_moves_between_steady_calls_is_never_read_stale(device, ho
     assert (entry.phase, entry.captures) == ("graphed", 2)
 
 
-def test_nothing_is_launched_on_a_weight_that_was_freed(device, monkeypatch):
-    model, x = nn.Linear(3, 3).to(device).requires_grad_(False), torch.randn(2, 3, device=device)
-    fast = settled(settled(Graphed(model), x), x)
-    (entry,) = fast.cache.entries.values()
-    monkeypatch.setattr(entry.capture.program, "run", lambda _: pytest.fail("the old graph was launched"))
-    model.weight.untyped_storage().resize_(1 << 16)
-    torch.testing.assert_close(fast(x), model(x))
+@pytest.mark.parametrize("every", [1, 8])
+def test_a_parameter_given_as_an_argument_gets_its_gradient(device, every):
+    def story(wrap):
+        weights = {"w": nn.Parameter(torch.ones(2, device=device))}
+        optimiser = torch.optim.SGD(weights.values(), 0.01)
+        step = wrap(lambda weights, x: (weights["w"] * x).square().sum().backward())
+        for index in range(1, 25):
+            step(weights, torch.randn(2, device=device))
+            yield weights["w"].grad
+            if index % every == 0:
+                optimiser.step()
+                optimiser.zero_grad()
+
+    assert same_story(story)[-1].replays > 0
+
+
+def test_two_parameters_at_one_address_get_their_own_gradients(device):
+    def story(wrap):
+        first = nn.Parameter(torch.ones(2, device=device))
+        step = wrap(lambda weight, x: (weight * x).sum().backward())
+        for weight in [first] * 6 + [nn.Parameter(first.data)] * 6:
+            weight.grad = None
+            step(weight, torch.randn(2, device=device))
+            yield weight.grad
+
+    assert [entry.replays for entry in same_story(story)] == [2, 2]
+
+
+@pytest.mark.parametrize(("reads", "captures"), [(False, 1), (True, 3)])
+def test_a_gradient_that_is_replaced_matters_only_to_a_graph_that_reads_it(device, reads, captures):
+    def story(wrap):
+        model = nn.Linear(3, 3).to(device)
+        step = wrap(lambda x: model(x) + (model.bias.grad if reads else 0))
+        for index in range(24):
+            x = torch.randn(3, device=device)
+            if index % 8 == 0:
+                model.zero_grad()
+                model(x).square().sum().backward()
+            with torch.no_grad():
+                result = step(x)
+            yield result
+
+    (entry,) = same_story(story)
+    assert (entry.phase, entry.captures) == ("graphed", captures)
+
+
+def test_forward_mode_gradients_are_had_eagerly(device):
+    x = torch.ones(4, device=device)
+    fast = settled(Graphed(lambda x: x * 3), x)
+    with forward_ad.dual_level(), pytest.warns(EagerWarning, match="forward-mode"):
+        torch.testing.assert_close(forward_ad.unpack_dual(fast(forward_ad.make_dual(x, x.clone()))).tangent, x * 3)

@@ -54,6 +54,16 @@ def changing_tensor(device):
     return lambda x: x + tables[next(counter) % 2]
 
 
+def changing_row(device):
+    rows, counter = torch.randn(16, 8, device=device).unbind(), itertools.count()
+    return lambda x: x + rows[next(counter) // 4]
+
+
+def changing_part_of_the_argument(device):
+    counter = itertools.count()
+    return lambda x: x.unbind()[next(counter) // 4] * 2
+
+
 def changing_result(device):
     counter = itertools.count()
     return lambda x: (x + 1, next(counter))
@@ -99,6 +109,8 @@ def late_change(device):
         (changing_branch, "sequence of operators changes"),
         (changing_constant, "`data` of aten.lift_fresh"),
         (changing_tensor, "reads another tensor from call to call: tables[1], then tables[0]"),
+        (changing_row, "reads another part of rows[0]"),
+        (changing_part_of_the_argument, "reads another part of x"),
         (changing_result, "result[1] was 1, then 2"),
         (rebound_attribute, "reads self.state, which the call then replaces"),
         (rebound_out_of_reach, "the call before left behind"),

@@ -45,8 +45,10 @@ class Builder(Recorder):
         self.judge, self.floating = Judge(self.trace.buffers, policy), set[Value]()
         self._capturer, self._transcript, self._start = capturer, transcript, 0
         self._decision = Decision(True, "")
+        self.foreign = False  # whether anything was captured between the operators
         with capturer.session():
             capturer.begin()
+            self._last_nodes = capturer.last_nodes()
             try:
                 result = self.run(*call)
             except Exception as error:
@@ -84,6 +86,7 @@ class Builder(Recorder):
                 step.targets.append(None if value.buffer in given else tensor.detach())
         self._start = len(self.trace.ops)
         self._capturer.begin()
+        self._last_nodes = self._capturer.last_nodes()
 
     def floats(self, number: int) -> bool:
         buffer = self.trace.buffers[number]
@@ -100,6 +103,7 @@ class Builder(Recorder):
     def _fused(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if self._transcript is not None and op.kind == "operator":
             self._transcript.note(self.trace, self.buffers, self._start, op, (func, args, kwargs))
+        self._look_for_foreign()
         try:
             result = self._capturer.run(func, args, kwargs)
         except torch.OutOfMemoryError:
@@ -110,7 +114,11 @@ class Builder(Recorder):
             raise Unsafe(op, first_line(error)) from error
         if op.kind == "operator" and self._capturer.broken():
             raise Unsafe(op, "it launched or waited on another stream")
+        self._last_nodes = self._capturer.last_nodes()
         return result
+
+    def _look_for_foreign(self) -> None:
+        self.foreign = self.foreign or self._capturer.last_nodes() != self._last_nodes
 
     def _eager(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if op.kind == "triton":
@@ -128,6 +136,7 @@ class Builder(Recorder):
     def _end_segment(self, op: Op | None) -> None:
         if self._capturer.broken():
             raise Refusal(self._broken(op))
+        self._look_for_foreign()
         try:
             if op is not None and self._capturer.forked():
                 raise RuntimeError("it runs on a side stream")

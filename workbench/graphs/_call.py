@@ -8,7 +8,9 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 
+from workbench.graphs._errors import Refusal
 from workbench.graphs._policy import Policy
 from workbench.graphs._reach import Reach
 from workbench.graphs._structure import Constant, Shape, flatten, leaves, opaque
@@ -47,6 +49,11 @@ class Call:
         """Arguments that are keyed by identity. The tensors in them count as the model's own."""
         return [(type(value).__name__, value) for value in opaque(self.shape)]
 
+    def learnable(self) -> list[tuple[str, torch.Tensor]]:
+        """Static arguments in which backward leaves a gradient."""
+        named = zip(self.names, self.tensors, self.static, strict=True)
+        return [(name, tensor) for name, tensor, static in named if static and tensor.requires_grad and tensor.is_leaf]
+
     def strides(self) -> tuple[Any, ...]:
         return tuple(tensor.stride() for tensor in self.tensors)
 
@@ -83,6 +90,8 @@ class Keys:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
         """None if an argument is a kind of tensor that has no address to capture."""
+        if forward_ad._current_level >= 0:
+            raise Refusal("forward-mode gradients are on, and a replay carries no tangents")
         call = Call()
         call.args, call.kwargs = args, kwargs
         call.tensors = tensors = [value for value in args if isinstance(value, torch.Tensor)]
@@ -102,7 +111,7 @@ class Keys:
         modes = grad, torch.is_inference_mode_enabled(), _autocast() if torch._C._is_any_autocast_enabled() else ()
         described = tuple(map(self._describe, call.names, tensors, call.static))
         training = tuple(map(_TRAINING, _chain([survey.modules for survey in surveys])))
-        call.key = Key(structure, described, aliasing, modes, training, _gradients(surveys, tensors) if grad else ())
+        call.key = Key(structure, described, aliasing, modes, training, _gradients(surveys, call) if grad else ())
         return call
 
     def with_strides(self, call: Call) -> Key:
@@ -159,11 +168,13 @@ class Keys:
         return ", ".join(parts)
 
 
-def _gradients(surveys: list[_Survey], tensors: list[torch.Tensor]) -> tuple[Any, ...]:
-    """Backward makes a gradient that is None and adds to one that is not: two different graphs."""
-    learnable = list(_chain([survey.learnable for survey in surveys]))
-    wanted = tuple(map(_REQUIRES_GRAD, (*learnable, *tensors)))
-    return wanted, tuple([tensor.grad is None for tensor in learnable]) if any(wanted) else ()
+def _gradients(surveys: list[_Survey], call: Call) -> tuple[Any, ...]:
+    """Backward makes a gradient that is None and adds to one that is not: two different graphs. An argument's goes to
+    that very object, not to another at its address."""
+    given = [tensor for _, tensor in call.learnable()] if any(call.static) else []
+    learnable = [*_chain([survey.learnable for survey in surveys]), *given]
+    wanted = tuple(map(_REQUIRES_GRAD, (*learnable, *call.tensors)))
+    return wanted, tuple([tensor.grad is None for tensor in learnable]) if any(wanted) else (), *map(id, given)
 
 
 def _text(shape: Any, dtype: torch.dtype, device: torch.device, strides: Any = None, address: Any = None) -> str:

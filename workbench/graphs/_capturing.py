@@ -21,6 +21,7 @@ from workbench.graphs._program import Inputs, Program
 from workbench.graphs._reach import MISSING, SCALARS, Slot
 from workbench.graphs._sharing import Transcript
 from workbench.graphs._structure import rebuild
+from workbench.graphs._tensors import is_plain
 from workbench.graphs._watching import Watcher
 from workbench.records.plan import Plan
 
@@ -34,6 +35,7 @@ class Capture:
     plan: Plan
     segments: list[Segment]
     notes: list[str]
+    foreign: bool  # whether it holds kernels that are no operator's, as compiled code, CuPy and CuTe launch
 
 
 class Attempt:
@@ -99,7 +101,15 @@ class Attempt:
         held += [slot.value for slot in changes if slot.key != "grad"]  # compiled kernels may read them unseen
         program = Program(self._inputs, self._capturers, steps, counted, shape, results.fetches, order, published, held)
         notes = self._capturers[0].notes + _lost_effects(changes, builder) + unmatched(self._policy, builder.trace)
-        return Capture(program, Guard(self._reach, changes, hidden), made, segments, notes)
+        guard = Guard(self._reach, changes + self._unread_gradients(held), hidden)
+        return Capture(program, guard, made, segments, notes, builder.foreign)
+
+    def _unread_gradients(self, held: list[Any]) -> list[Slot]:
+        """Those of a model that is trained elsewhere come and go, and are nothing to this graph."""
+        read = set(map(id, held))
+        slots = (slot for slot in self._reach.slots if slot.key == "grad" and isinstance(slot.owner, torch.Tensor))
+        made = [slot for slot in slots if slot.value is not None and is_plain(slot.value)]
+        return [] if self.builder.foreign else [slot for slot in made if id(slot.value.untyped_storage()) not in read]
 
     def _is_published(self, slot: Slot) -> bool:
         """Whether the call leaves tensors there for its caller, as backward does in `.grad`."""

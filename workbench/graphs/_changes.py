@@ -42,7 +42,18 @@ def _tensor(before: Trace, after: Trace, old: Op, new: Op, dynamic: Collection[i
             return f"{new} reads another tensor from call to call: {was}, then {source}"
         if now.buffer not in dynamic and (then.shape, then.dtype) != (now.shape, now.dtype):
             return f"a shape changes from call to call: {new} took {_shape(then)}, then {_shape(now)}"
+        if now.buffer not in dynamic and then.offset != now.offset and _other_part(before, then, after, now):
+            return f"{new} reads another part of {source} from call to call"
     return ""
+
+
+def _other_part(before: Trace, then: Value, after: Trace, now: Value) -> bool:
+    """An argument may lie anywhere in its storage, so a view of one is known by the operator that gave it."""
+    return after.buffers[now.buffer].origin in ("state", "hidden") or _maker(before, then) != _maker(after, now)
+
+
+def _maker(trace: Trace, value: Value) -> tuple[int, int] | None:
+    return next(((at, op.outputs.index(value)) for at, op in enumerate(trace.ops) if value in op.outputs), None)
 
 
 def _source(trace: Trace, value: Value) -> str:

@@ -106,6 +106,10 @@ class Capturer:
         error, status = self._driver.cuStreamIsCapturing(self._raw)
         return bool(error) or status != self._driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
 
+    def last_nodes(self) -> object:
+        """What the next launch would depend on. It changes whenever anything is captured."""
+        return [int(node) for node in self._driver.cuStreamGetCaptureInfo(self._raw)[4] or ()]
+
     def dropping(self) -> bool:
         """Whether a launch on the current stream would run now, and be missing from the graph."""
         return self.forked() and not torch.cuda.is_current_stream_capturing()

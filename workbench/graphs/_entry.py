@@ -11,6 +11,7 @@ from workbench.graphs._capture import no_collection
 from workbench.graphs._capturing import Attempt, Capture
 from workbench.graphs._device import Machine, synchronize
 from workbench.graphs._errors import Refusal, ReplayError, first_line, warn
+from workbench.graphs._harm import changes_state, only_computes, shows_its_harm
 from workbench.graphs._planner import plan
 from workbench.graphs._policy import FEWEST_WARM_UPS, Policy
 from workbench.graphs._verifying import Verification
@@ -32,7 +33,7 @@ class Entry:
         self._refused: dict[str, str] = {}
         self._times_s: tuple[list[float], list[float]] = ([], [])  # replays and eager calls
         self._moves = self._replays_then = 0
-        self._changed_state = True  # in the replay that was verified, by any kernel
+        self._changed_state = True  # by its operators, or by any kernel of the replay that was verified
         self._harmless = False  # whether a replay that nobody wanted would leave no trace
         self.capture: Capture | None = None
         self.phase: records.Phase = "warming"
@@ -82,29 +83,24 @@ class Entry:
         try:
             result = self.capture.program.run(call.tensors)
         except ReplayError as error:
-            harmless = not self._changed_state and not self._changes_anything()
             self._stay_eager(str(error))
-            if not harmless:
+            if self._changed_state:
                 raise ReplayError(f"{error}. Part of this call has taken effect. Later calls run eagerly.") from None
             return self._target(*call.args, **call.kwargs)
         self.replays += 1
         return result
 
-    def _changes_anything(self) -> bool:
-        """Whether a replay writes state or draws random numbers, so that it cannot be started again."""
+    def _can_do_no_harm(self, call: Call) -> bool:
+        """One verified replay is not proof enough: a kernel that adds zeros to the state seems to leave it alone."""
         assert self.capture
-        trace = self.capture.plan.trace
-        written = (trace.buffers[value.buffer].origin for op in trace.ops for value in op.writes)
-        return any(origin in ("state", "hidden") for origin in written) or any(
-            op.kind == "triton" or "nondeterministic_seeded" in op.traits for op in trace.ops
-        )
-
-    def _only_computes(self, call: Call) -> bool:
-        """Integer inputs are left out: an index that suits a new table could be out of range in the old one."""
-        assert self.capture
-        program = self.capture.program
-        effects = self.capture.plan.breaks or program.write_backs or program.published or self._changes_anything()
-        return not effects and all(tensor.is_floating_point() for tensor in call.tensors)
+        capture, program = self.capture, self.capture.program
+        if self._changed_state or capture.plan.breaks or program.write_backs or program.published:
+            return False
+        if self._policy.borrow_outputs:  # the last result may be this call's argument
+            return False
+        if capture.foreign and not (self._watcher.compiled and shows_its_harm(self._watcher.reach(call).tensors)):
+            return False
+        return only_computes(capture.plan.trace) and all(tensor.is_floating_point() for tensor in call.tensors)
 
     def _watch(self, call: Call) -> Any:
         result = self._watcher.call(call)
@@ -162,8 +158,8 @@ class Entry:
                 "writes one past the dispatcher, that write was not verified, and was not undone."
             )
             warn(self.notes[-1])
-        self._changed_state = verification.changed_state
-        self._harmless = not self._changed_state and self._only_computes(call)
+        self._changed_state = verification.changed_state or changes_state(self.capture.plan.trace)
+        self._harmless = self._can_do_no_harm(call)
         self.phase = "racing" if self._policy.keep_faster else "graphed"
         return result
 

@@ -18,9 +18,9 @@ _NEVER_TENSORS = ("_is_full_backward_hook", "__defaults__", "__kwdefaults__")
 class Guard:
     """This is most of a replay's host time for a large model, so its loops all run in C."""
 
-    def __init__(self, reach: Reach, rebound: Iterable[Slot], others: Iterable[torch.Tensor]) -> None:
-        """`rebound` are slots that the call itself sets. `others` are static tensors that have no slot."""
-        self._slots, found = _on_the_way(reach, set(map(id, rebound)))
+    def __init__(self, reach: Reach, ignored: Iterable[Slot], others: Iterable[torch.Tensor]) -> None:
+        """`ignored` are slots that the call sets, or never reads. `others` are static tensors that have no slot."""
+        self._slots, found = _on_the_way(reach, set(map(id, ignored)))
         items = [slot for slot in self._slots if slot.is_item]
         attributes = [slot for slot in self._slots if not slot.is_item]
         self._items, self._attributes = _columns(items), _columns(attributes)
@@ -73,7 +73,7 @@ def _columns(slots: list[Slot]) -> tuple[list[object], list[object], list[object
     return [slot.owner for slot in slots], [slot.key for slot in slots], [slot.value for slot in slots]
 
 
-def _on_the_way(reach: Reach, rebound: set[int]) -> tuple[list[Slot], set[int]]:
+def _on_the_way(reach: Reach, ignored: set[int]) -> tuple[list[Slot], set[int]]:
     """The slots on some path from a root to a tensor, and the ids of the objects on those paths."""
     inside, into = defaultdict(list), defaultdict(list)
     for slot in reach.slots:
@@ -81,7 +81,7 @@ def _on_the_way(reach: Reach, rebound: set[int]) -> tuple[list[Slot], set[int]]:
     steady, queue = set(reach.roots), list(reach.roots)
     while queue:
         for slot in inside[queue.pop()]:
-            if id(slot) not in rebound and slot.value is not MISSING:
+            if id(slot) not in ignored and slot.value is not MISSING:
                 into[id(slot.value)].append(slot)
                 if id(slot.value) not in steady:
                     steady.add(id(slot.value))

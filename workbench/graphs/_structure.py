@@ -15,6 +15,7 @@ TENSOR = "tensor"
 _PLAIN = (bool, int, str, bytes, type(None), torch.dtype, torch.device, enum.Enum)
 _SEQUENCES, _SIMPLE = (tuple, list), {int, float, bool, type(None)}
 _DEEPEST = 24
+_LONGEST_SETTING = 16  # such as a size. A longer list is data, and too slow to read at each call
 
 
 class Constant:
@@ -56,9 +57,12 @@ def _by_identity(value: Any) -> Hashable:
     if isinstance(value, torch.nn.Module):
         return id(value), tuple(module.training for module in value.modules())
     attributes = getattr(value, "__dict__", {}) if not isinstance(value, type | types.ModuleType) else {}
-    return id(value), tuple(
-        (name, repr(item)) for name, item in attributes.items() if isinstance(item, (*_PLAIN, float))
-    )
+    return id(value), tuple((name, repr(item)) for name, item in attributes.items() if _is_setting(item))
+
+
+def _is_setting(value: Any) -> bool:
+    items = value if isinstance(value, _SEQUENCES) and len(value) <= _LONGEST_SETTING else (value,)
+    return all(isinstance(item, (*_PLAIN, float)) for item in items)
 
 
 class Node(NamedTuple):

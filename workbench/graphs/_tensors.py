@@ -52,3 +52,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def as_bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Autograd's count of writes. An inference tensor has none."""
+    return 0 if tensor.is_inference() else tensor._version

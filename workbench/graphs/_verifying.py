@@ -12,7 +12,7 @@ from workbench.graphs._checkpoint import Checkpoint, HostCheckpoint
 from workbench.graphs._errors import ReplayError
 from workbench.graphs._reach import Reach
 from workbench.graphs._structure import TENSOR, Shape, leaves
-from workbench.graphs._tensors import as_bits, whole
+from workbench.graphs._tensors import as_bits, version_of, whole
 from workbench.graphs._watching import Watcher
 from workbench.records.plan import Trace
 
@@ -43,6 +43,7 @@ class Verification:
             self.changed_state |= self._drawn != undrawn
         except ReplayError as error:
             self._failure = str(error)
+        self._versions = list(map(version_of, self._reach.tensors.values()))
 
     def _replay(self, host: HostCheckpoint) -> tuple[Shape, Observation, list[bytes]]:
         changed = None
@@ -71,6 +72,7 @@ class Verification:
         """After the eager call: how the replay differed from it, or nothing."""
         if self._failure:
             return self._failure
+        self.changed_state |= list(map(version_of, self._reach.tensors.values())) != self._versions
         shape, expected = self._observe(result, self._checkpoint.changed())
         if shape != self._shape:
             return "the replay's result has another structure than eager's, or other values on the host"

@@ -20,9 +20,10 @@ from workbench.graphs._policy import Policy
 from workbench.graphs._reach import Reach
 from workbench.graphs._recorder import Recorder
 from workbench.graphs._structure import Shape, flatten, leaves, rebuild
-from workbench.graphs._tensors import as_bits, is_plain, whole
+from workbench.graphs._tensors import as_bits, is_plain, version_of, whole
 from workbench.records.plan import Plan, Trace, Value
 
+_COPIES = ("aten.clone", "aten._to_copy")
 _JUDGED_CALLS = 3  # by then a tensor left by the call before has shown; later calls need only be the same
 
 
@@ -38,6 +39,7 @@ class Watcher:
         counted: Iterable[str] = (),
     ) -> None:
         self._target, self._policy, self._machine = target, policy, machine
+        self.compiled = hasattr(target, "_torchdynamo_orig_callable") or hasattr(target, "_orig_mod")
         self.mutated = mutated  # the names of arguments that may be written
         self.counted = set(counted)  # those whose version counter says so
         self.calls, self.cause = 0, ""
@@ -63,7 +65,7 @@ class Watcher:
         self.buffers, self._walked, self._described, self._last, self._generators = None, None, {}, {}, []
 
     def reach(self, call: Call) -> Reach:
-        return Reach([("self", self._target), *call.objects()])
+        return Reach([("self", self._target), *call.objects(), *call.learnable()])
 
     def call(self, call: Call) -> Any:
         """Makes the call, once. The first is not recorded: it may compile, tune and initialise."""
@@ -71,7 +73,9 @@ class Watcher:
             (name, t) for name, t, static in zip(call.names, call.tensors, call.static, strict=True) if not static
         ]
         before = [
-            (name, t, _version(t), as_bits(t).clone()) for name, t in copied if name not in self.counted & self.mutated
+            (name, t, version_of(t), as_bits(t).clone())
+            for name, t in copied
+            if name not in self.counted & self.mutated
         ]
         reach, recorder = self._walked if self._walked and self._walked.unchanged() else self.reach(call), None
         if self.device is None:
@@ -86,7 +90,7 @@ class Watcher:
             self.draws |= random_offset(self.device) != offset
         self.calls += 1
         for name, tensor, version, bits in before:
-            counted = _version(tensor) != version
+            counted = version_of(tensor) != version
             self.counted |= {name} if counted else set()
             # Views of one tensor share its version, so that alone convicts only a tensor that is no view.
             if (counted and not tensor._is_view()) or not torch.equal(as_bits(tensor), bits):
@@ -158,10 +162,10 @@ class Watcher:
         its writes in the version. An eager function may write in a later call what it only read in this one."""
         used = {value.buffer for op in recorder.trace.ops for value in op.inputs}
         writes = [value for op in recorder.trace.ops for value in op.writes + op.inputs * (op.kind == "function")]
-        compiled = hasattr(self._target, "_torchdynamo_orig_callable") or hasattr(self._target, "_orig_mod")
+        writes += _written_through_copies(recorder.trace, {value.buffer for value in writes})
         for name, own, static in zip(call.names, recorder.arguments, call.static, strict=True):
             written = any(_overlap(own, value) for value in writes)
-            if not static and (written or (own.buffer not in used and not compiled)):
+            if not static and (written or (own.buffer not in used and not self.compiled)):
                 self.mutated.add(name)
 
     def describe_inputs(self, made: Plan) -> Plan:
@@ -183,16 +187,18 @@ class Watcher:
         return Checkpoint(self.device, written, others, [*self._generators, *reach.of_type(torch.Generator)])
 
 
+def _written_through_copies(trace: Trace, written: set[int]) -> list[Value]:
+    """`contiguous` and `reshape` copy only a tensor whose strides need it. With others, the write would reach it."""
+    copies = (op for op in trace.ops if op.family in _COPIES and op.arguments.get("memory_format") and op.outputs)
+    return [value for op in copies if op.outputs[0].buffer in written for value in op.inputs]
+
+
 def _overlap(a: Value, b: Value) -> bool:
     return a.buffer == b.buffer and (a.dtype != b.dtype or (a.offset <= _last(b) and b.offset <= _last(a)))
 
 
 def _last(value: Value) -> int:
     return value.offset + sum((size - 1) * stride for size, stride in zip(value.shape, value.strides, strict=True))
-
-
-def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
 
 
 def _result_change(before: Shape, after: Shape) -> str:
