@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from tests.formats.programs import SAMPLES
 from tests.recorded import bundle, events, summary
 from workbench.analysis.breakdown import breakdown
+from workbench.analysis.findings.timing import graph_against_eager
 from workbench.analysis.methods import speed_up_notes
 from workbench.analysis.timings import find, median_us
 from workbench.cli.main import app
@@ -44,6 +45,29 @@ def test_the_gate_fails_a_slower_or_untrusted_run(store_path, baseline, candidat
     done = CliRunner().invoke(app, ["compare", baseline, candidate, "--fail-if-slower", limit, "--json"])
     assert done.exit_code == code
     assert bool(json.loads(done.stdout).get("failures")) == (code == 1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_replay_meets_a_whole_call_only_with_its_copies(lab, order):
+    ids = [bundle("tiny_dropout")[0].run.id, bundle("graph_modes")[1].run.id]
+    whole_us = [
+        median_us(lab.recording(ids[0]), "capture", "wall", "with-copies"),
+        median_us(lab.recording(ids[1]), "regions", "wall"),
+    ][::order]
+    rows = lab.compare(ids[::order]).readings
+    own = {row.timing.method: row for row in rows if row.run == ids[::order][1] and row.timing.mode != "eager"}
+    assert own["wall"].ratio_has_copies
+    assert own["wall"].against_baseline.value == pytest.approx(whole_us[1] / whole_us[0])
+    assert own["cupti"].against_baseline is None
+
+
+def test_capture_off_against_on_agrees_with_the_verdict(lab):
+    run = bundle("tiny_dropout")[0].run
+    off = dataclasses.replace(run, id="off", config=run.config.model_copy(update={"graph": "off"}))
+    lab.store_run(off, [e for e in events("tiny_dropout") if not isinstance(e, Samples) or e.mode == "eager"])
+    rows = {r.timing.method: r for r in lab.compare(["off", run.id]).readings if r.timing.mode == "capture"}
+    assert rows["wall"].against_baseline.value == pytest.approx(graph_against_eager(lab.recording(run.id))[2].value)
+    assert rows["cupti"].against_baseline and not rows["cupti"].ratio_has_copies
 
 
 def test_the_gate_says_when_it_cannot_tell(lab):

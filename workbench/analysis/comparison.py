@@ -9,8 +9,9 @@ import msgspec
 from workbench.analysis.accounting import account
 from workbench.analysis.names import shorten
 from workbench.analysis.spans import kernel_times
-from workbench.analysis.statistics import Ratio, observed_spread_us, ratio
-from workbench.analysis.timings import EAGER, median_us
+from workbench.analysis.statistics import Ratio, observed_spread_us, process_spread_us, ratio
+from workbench.analysis.timings import EAGER, REPLAY_ALONE, find, median_us
+from workbench.analysis.timings import timing as timing_of
 from workbench.records.events import Intent, KernelTimes
 from workbench.records.recording import Recording
 from workbench.records.run import Run
@@ -27,6 +28,7 @@ class Reading(msgspec.Struct, frozen=True):
     against_baseline: Ratio | None = None  # the same mode there, or else the baseline's own graph mode
     mostly_floor: bool = False  # over half of it is what this method reads for a kernel that does nothing
     with_copies_us: float | None = None  # the median with the inputs copied in first, where that was timed
+    ratio_has_copies: bool = False  # `against_baseline` sets a replay with its input copies against a whole call
 
 
 class KernelChange(msgspec.Struct, frozen=True):
@@ -51,9 +53,10 @@ def compare(
 ) -> Comparison:
     """`floors` is by GPU name."""
     ids = [run.id for run in runs]
+    rows = [_with_copies(reading, recordings[ids.index(reading.run)]) for reading in readings(runs, floors)]
     return Comparison(
         ids,
-        [_with_copies(reading, recordings[ids.index(reading.run)]) for reading in readings(runs, floors)],
+        [_like_for_like(row, recordings[ids.index(row.run)], runs[0], recordings[0]) for row in rows],
         _differing([_settings(run) for run in runs]),
         _kernels(recordings),
         _warnings(runs, recordings),
@@ -63,12 +66,12 @@ def compare(
 def readings(runs: Sequence[Run], floors: Mapping[str, Floors] | None = None) -> list[Reading]:
     rows = []
     for run in runs:
-        own, baseline = _timings(run), _timings(runs[0]) if run is not runs[0] else {}
+        own = _timings(run)
         floor_us = (floors or {}).get(run.environment.gpu or "", {})
         for (mode, method), timing in own.items():
             eager, event, cupti = own.get((EAGER, method)), own.get((mode, "event")), own.get((mode, "cupti"))
             gain = ratio(timing, eager, same_process=True) if eager and mode != EAGER else None
-            other = baseline.get((mode, method)) or baseline.get((main_mode(runs[0]), method))
+            other = _counterpart(timing, runs[0]) if run is not runs[0] else None
             floor = floor_us.get((mode, method)) or floor_us.get(("capture", method), 0.0)
             rows.append(
                 Reading(
@@ -81,6 +84,33 @@ def readings(runs: Sequence[Run], floors: Mapping[str, Floors] | None = None) ->
                 )
             )
     return rows
+
+
+def _counterpart(timing: Timing, baseline: Run) -> Timing | None:
+    theirs = _timings(baseline)
+    return theirs.get((timing.mode, timing.method)) or theirs.get((main_mode(baseline), timing.method))
+
+
+def _like_for_like(reading: Reading, recording: Recording, baseline: Run, of_baseline: Recording) -> Reading:
+    """A replay alone leaves its input copies out, so they are added before it meets a whole call. Where the method
+    cannot add them it still meets eager, which copies nothing, but no mode that always does."""
+    ours, theirs = reading.timing, _counterpart(reading.timing, baseline)
+    if not (reading.against_baseline and theirs) or (ours.mode in REPLAY_ALONE) == (theirs.mode in REPLAY_ALONE):
+        return reading
+    before, after = _whole_call(theirs, of_baseline), _whole_call(ours, recording)
+    if before and after:
+        return msgspec.structs.replace(reading, against_baseline=ratio(before, after), ratio_has_copies=True)
+    return reading if EAGER in (ours.mode, theirs.mode) else msgspec.structs.replace(reading, against_baseline=None)
+
+
+def _whole_call(timing: Timing, recording: Recording) -> Timing | None:
+    if timing.mode not in REPLAY_ALONE:
+        return timing
+    if (samples := find(recording, timing.mode, timing.method, "with-copies")) is None:
+        return None
+    whole = timing_of(samples, timing.trusted, timing.device_us)
+    observed = timing.spread_us / process_spread_us(timing.median_us, timing.device_us)  # 1 unless repeats gave it
+    return msgspec.structs.replace(whole, spread_us=whole.spread_us * observed)
 
 
 def _with_copies(reading: Reading, recording: Recording) -> Reading:
@@ -112,7 +142,7 @@ def regressions(runs: Sequence[Run], rows: Sequence[Reading], limit: float) -> l
         own = (row for row in rows if row.run == run.id and row.timing.mode == main_mode(run))
         ratios = {row.timing.method: row.against_baseline for row in own if row.against_baseline}
         if not ratios:
-            reasons.append(f"{run.id} has no trusted time by a method that the baseline has too.")
+            reasons.append(f"{run.id} has no trusted time that can be compared with the baseline's.")
         reasons += [
             f"{run.id} is {result.value - 1:.1%} slower by {method} ({result.low - 1:.1%} to {result.high - 1:.1%})."
             for method, result in ratios.items()

@@ -33,16 +33,22 @@ def comparison_report(runs: Sequence[Run], comparison: Comparison) -> Iterator[R
     times = table("Mode", "Method", "Run", *numbers, "Result", right=numbers)
     order = list(METHOD_NOTES)
     for row in sorted(comparison.readings, key=lambda r: (r.timing.mode != "eager", order.index(r.timing.method))):
-        timing, ratio = row.timing, row.against_baseline
-        against = (f"{ratio.value:.3f}", f"{ratio.low:.3f}–{ratio.high:.3f}") if ratio else ("", "")
+        timing, ratio, star = row.timing, row.against_baseline, "*" * row.ratio_has_copies
+        against = (f"{star}{ratio.value:.3f}", f"{ratio.low:.3f}–{ratio.high:.3f}") if ratio else ("", "")
         cells = plain(timing.mode), timing.method, row.run, microseconds(timing.median_us), f"{timing.count:,}"
         times.add_row(*cells, *against, _outcome(row), style=None if timing.trusted else "dim")
     yield from ("", times if comparison.readings else plain("None of these runs was timed."))
+    if any(row.ratio_has_copies for row in comparison.readings):
+        yield plain("* Of whole calls: the input copies are added to the time of a replay.", "dim")
     if changed := [change for change in comparison.kernels if change.differs]:
-        kernels = table("Kernel: launches a call", *comparison.runs, right=comparison.runs)
+        kernels = table("Kernel: mean launches a call", *comparison.runs, right=comparison.runs)
         for change in changed:
-            kernels.add_row(plain(change.name), *("" if count is None else f"{count:g}" for count in change.per_call))
+            kernels.add_row(plain(change.name), *map(_launches, change.per_call))
         yield from ("", kernels)
+
+
+def _launches(mean: float | None) -> str:
+    return "" if mean is None else f"{round(mean, 3):g}"
 
 
 def _outcome(row: Reading) -> Text:
@@ -87,7 +93,7 @@ def _kernels(mode: ModeBreakdown) -> RenderableType:
     kernels = table(f"Kernel ({mode.mode})", *numbers, right=numbers)
     for kernel in mode.kernels[:_MOST_KERNELS]:
         times = map(microseconds, (kernel.median_us, kernel.total_us))
-        kernels.add_row(plain(shorten(kernel.name)), f"{kernel.per_call:g}", *times)
+        kernels.add_row(plain(shorten(kernel.name)), _launches(kernel.per_call), *times)
     if rest := mode.kernels[_MOST_KERNELS:]:
         kernels.add_row(
             f"{len(rest)} others", "", "", microseconds(sum(kernel.total_us for kernel in rest)), style="dim"

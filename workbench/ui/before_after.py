@@ -49,9 +49,10 @@ def _pair(sides: Mapping[str, Run], shown: Run) -> None:
     alone = any(main_mode(run) in REPLAY_ALONE for run in sides.values())
     label = "Without input copies, by {}" if alone else "One call, by {}"
     rows = [row for name in sorted(first, reverse=True) for row in _with_copies(first[name], second.get(name))]
-    rows += [[label.format(name), *_times(first.get(name), second.get(name))] for name in first | second]
     if alone and any(main_mode(run) not in (EAGER, *REPLAY_ALONE) for run in sides.values()):
-        st.caption("The times of `regions` and `reduce-overhead` always include their copies.")
+        st.caption("`regions` and `reduce-overhead` always copy their inputs, so only whole calls are compared.")
+    else:
+        rows += [[label.format(name), *_times(first.get(name), second.get(name))] for name in first | second]
     if rows := rows + [[tag("code", name), *values, ""] for name, *values in differences(comparison)]:
         show(table(["", *sides, "Change"], rows))
     with st.container(horizontal=True):
@@ -70,13 +71,22 @@ def _with_copies(before: Reading, after: Reading | None) -> list[list[object]]:
     if not (after and (before.with_copies_us or after.with_copies_us)):
         return []
     old_us, new_us = (each.with_copies_us or each.timing.median_us for each in (before, after))
-    ratio = f"{new_us / old_us:.2f}× the time" if after.against_baseline else "–"
+    ratio = _change(after, new_us / old_us, with_copies=True)
     return [[tag("b", f"A whole call, by {after.timing.method}"), _time(before, old_us), _time(after, new_us), ratio]]
 
 
 def _times(before: Reading | None, after: Reading | None) -> list[object]:
-    ratio = after.against_baseline if after and before else None
-    return [_time(before), _time(after), change(ratio) if ratio else "–"]
+    if not (before and after and before.timing.median_us):
+        return [_time(before), _time(after), "–"]
+    ratio = _change(after, after.timing.median_us / before.timing.median_us, with_copies=False)
+    return [_time(before), _time(after), ratio]
+
+
+def _change(after: Reading, value: float, *, with_copies: bool) -> object:
+    """Only the row that the comparison goes by gets its outcome and interval."""
+    if after.against_baseline is None:
+        return "–"
+    return change(after.against_baseline) if after.ratio_has_copies == with_copies else f"{value:.2f}× the time"
 
 
 def _time(reading: Reading | None, other_us: float | None = None) -> Html:

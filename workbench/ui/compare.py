@@ -107,7 +107,7 @@ def _kernels(comparison: Comparison, letters: Sequence[str]) -> None:
     st.header("Kernels in one call", anchor=False)
     st.caption(
         "Of each run's graph or, where it has none, of its eager call. For a trace or a script, of one graph launch. "
-        "Those whose counts differ come first."
+        "Launches are a mean over calls, and kernels whose counts differ come first."
     )
     columns: dict[str, list[object]] = {"Kernel": [kernel.name for kernel in comparison.kernels]}
     formats = {}

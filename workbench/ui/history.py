@@ -10,6 +10,7 @@ import streamlit as st
 
 from workbench.analysis.comparison import main_mode
 from workbench.analysis.sweeps import swept
+from workbench.analysis.timings import REPLAY_ALONE
 from workbench.analysis.words import count, microseconds
 from workbench.records.run import Run
 from workbench.ui import links, words
@@ -76,6 +77,8 @@ def show_runs(filters: dict[str, Any]) -> None:
     with body:
         actions = st.container(horizontal=True, vertical_alignment="center")
         ticked = _table(runs)
+        if any(main_mode(run) in REPLAY_ALONE and _time(run) for run in runs):
+            st.caption("For `capture` and `folded`, one call is the replay alone. A verdict adds the input copies.")
     with actions:
         st.caption(f"{count(total, 'run')}, newest first. Tick rows at their left edge.")
         links.to_comparison(ticked, "Compare ticked runs", disabled=not ticked)

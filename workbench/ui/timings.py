@@ -33,7 +33,8 @@ def show_timings(runs: Mapping[str, Run]) -> None:
     if (modes := {reading.timing.mode for reading in found}) & REPLAY_ALONE and modes - REPLAY_ALONE - {EAGER}:
         st.caption(
             "`capture` and `folded` are timed as the replay alone, and `regions` and `reduce-overhead` as a whole "
-            "call, which copies its inputs. The sentence beside each verdict counts the copies for all of them."
+            "call, which copies its inputs. A ratio between the two kinds counts the copies on both sides, as "
+            "each verdict does, and is given only by a clock that timed them."
         )
     if not all(reading.timing.trusted for reading in found):
         st.caption("An untrusted time was really measured, but of work that may be incomplete. It gets no speed-up.")
@@ -75,7 +76,7 @@ def _cell(reading: Reading, baseline: str) -> Html:
     if reading.mostly_floor:
         parts.append(pill("mostly this clock's floor", "caution"))
     if ratio := reading.against_baseline:
-        parts.append(change(ratio, f"{baseline}'s time"))
+        parts.append(change(ratio, f"{baseline}'s time" + ", with input copies" * reading.ratio_has_copies))
     return tag("div", *parts)
 
 
