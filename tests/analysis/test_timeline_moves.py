@@ -136,3 +136,12 @@ def test_zooming_in_on_a_real_model_keeps_its_replays_in_sight():
 def test_a_stock_models_kernel_has_a_line_of_its_package(name, package, role):
     timeline = Timeline(Recording(recorded.events(name)))
     assert facts(timeline, _first(timeline, role)).values["Source"].startswith(package)
+
+
+def test_the_way_to_a_prologue_shows_the_graph_that_it_delays():
+    timeline = Timeline(recording := Recording(recorded.events("tiny_dropout")))
+    finding = next(each for each in analyse(recording).findings if each.code == "replay-prologue")
+    place = jumps.to_finding(timeline, Place(), finding)
+    seen = _seen(timeline, place).query("not on_host")
+    panel = seen["panel"][seen["id"] == str(place.pick)].item()
+    assert list(seen["paint"][seen["panel"] == panel]) == [Paint.PROLOGUE, Paint.PROLOGUE, Paint.IN_GRAPH]

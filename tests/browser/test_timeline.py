@@ -31,6 +31,11 @@ def test_a_reader_selects_jumps_searches_and_sends_the_view_to_a_colleague(page,
     page.get_by_role("combobox", name="Go to finding").click()
     page.get_by_role("option", name="dropped-launch").click()
     expect(selected).to_contain_text("Dropped: ran during capture")
+    page.get_by_text("GPU operations in view", exact=True).click()
+    expect(page.locator("[class*=st-key-totals-] [data-testid=stDataFrame]")).to_be_visible()
+    expect(selected).to_contain_text("Dropped: ran during capture")
+    page.locator(f"{_TIMELINE} .mark-rect path").first.click(force=True)  # a panel's heading, which is no bar
+    expect(selected).to_have_count(0)
 
     page.get_by_role("textbox", name="Find a kernel").fill(kernel)
     page.keyboard.press("Enter")
@@ -45,7 +50,7 @@ def test_a_reader_selects_jumps_searches_and_sends_the_view_to_a_colleague(page,
 
     page.get_by_role("button", name="Share view").click()
     page.set_viewport_size({"width": 1280, "height": 600})
-    page.goto(page.get_by_test_id("stPopoverBody").locator("code").inner_text())
+    page.goto(page.get_by_test_id("stPopoverBody").locator("pre code").inner_text())
     expect(ticks).to_have_text(zoomed)
     expect(selected).to_have_text(details)
     expect(page.get_by_role("textbox", name="Find a kernel")).to_have_value(kernel)

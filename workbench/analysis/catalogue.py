@@ -138,9 +138,9 @@ CATALOGUE = {
     "slower-than-eager": Entry(
         "note",
         "The graph is slower than eager",
-        "A graph saves only launch overhead. With few launches, copying the inputs in and the prologue cost more.",
-        "Capture more work in each graph, have the producer write straight into the static inputs, remove the "
-        "prologue (--graph folded), or stay eager: Graphed does so by itself with Policy(keep_faster=True).",
+        "A graph saves only launch overhead. With few launches, the input copies and any prologue cost more.",
+        "Capture more work in each graph, have the producer write straight into the static inputs, or stay "
+        "eager: Graphed does so by itself with Policy(keep_faster=True).",
     ),
     "unrelated-launch": Entry(
         "note",

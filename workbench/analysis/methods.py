@@ -20,7 +20,7 @@ METHOD_NOTES = {
     ),
     "event": MethodNote(
         "Two CUDA events round the call on an idle GPU, so the host's time to launch is inside.",
-        "For calls far longer than a launch. It reads about 10 µs for a kernel that does nothing.",
+        "For calls far longer than a launch. It reads several µs for a kernel that does nothing.",
     ),
     "event-gated": MethodNote(
         "Two CUDA events round the call, all queued behind a blocking kernel, so launch time is hidden.",

@@ -18,7 +18,7 @@ from workbench.records.plan_text import verdict as plan_verdict
 from workbench.records.recording import Recording
 from workbench.records.summary import Finding, Summary, Verdict
 
-ANALYSER_VERSION = 2  # raise it whenever the same recording would get another summary
+ANALYSER_VERSION = 3  # raise it whenever the same recording would get another summary
 MOST_OF_ONE_CODE = 25
 
 

@@ -1,6 +1,7 @@
 """What a colleague gets of a run: its link, and its report."""
 
 import functools
+from collections.abc import Mapping
 from urllib.parse import urlencode, urljoin, urlsplit
 
 import streamlit as st
@@ -16,13 +17,18 @@ _LOCAL = (
 )
 
 
+def show_link(query: Mapping[str, str]) -> None:
+    """To the Result page, with who can open it."""
+    link = urljoin(st.context.url or "/", f"result?{urlencode(query)}")
+    st.code(link, None, wrap_lines=True)
+    local = is_loopback(urlsplit(link).hostname or "localhost")
+    show(faint(quoting(_LOCAL if local else "It opens for anyone who reaches this app.")))
+
+
 def share_menu(run_id: str, *, finished: bool = True, key: str = "share") -> None:
-    link = urljoin(st.context.url or "/", f"result?{urlencode({'run': run_id})}")
     with st.popover("Share", icon=":material/share:", key=key):
         show(tag("b", "Link"))
-        st.code(link, None, wrap_lines=True)
-        local = is_loopback(urlsplit(link).hostname or "localhost")
-        show(faint(quoting(_LOCAL if local else "It opens for anyone who reaches this app.")))
+        show_link({"run": run_id})
         if finished:
             report = EXPORT_FORMATS["html"]
             data, file = functools.partial(lab().export, [run_id], "html"), run_id + report.suffix

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
-from urllib.parse import urlencode, urljoin
 
 import streamlit as st
 
 from workbench.analysis.timeline import Place, Timeline, jumps
 from workbench.analysis.timeline.place import LONGEST_SEARCH
 from workbench.records.summary import Finding
+from workbench.ui.share import show_link
 from workbench.ui.timeline_state import Position
 
 _ALIGNED, _WHOLE = "Calls aligned", "Whole recording"
@@ -100,5 +100,4 @@ def move_button(here: Position, name: str, label: str, move: Callable[[Place], P
 def _link(place: Place, run_id: str) -> None:
     with st.popover("Share view"):
         st.caption("This link restores the view, zoom, selection and search.")
-        address = urljoin(st.context.url or "/", f"result?{urlencode({'run': run_id} | place.query())}")
-        st.code(address, language=None, wrap_lines=True)
+        show_link({"run": run_id} | place.query())

@@ -27,8 +27,10 @@ class Position:
         self.place, self.opened_us, self.charts = place, place.window_us, self.charts + 1
 
     def follow_chart(self) -> None:
-        """Each selection is absent until the reader first changes it."""
+        """The browser sends only the selections that the reader has changed. Until it does, all are given as empty."""
         selection = st.session_state.get(self.chart_key, {}).get("selection", {})
+        if selection == {ZOOM: {}, PICKED: {}}:
+            return
         if edges := selection.get(ZOOM, {}).get("start_us"):
             self.place = replace(self.place, window_us=window(min(edges), max(edges)) or self.place.window_us)
         if PICKED in selection:

@@ -53,7 +53,23 @@ def has_place(timeline: Timeline, finding: Finding) -> bool:
 def to_finding(timeline: Timeline, place: Place, finding: Finding) -> Place:
     """To its operation; else to the work of its line; else to a launch of its graph."""
     about = _about(timeline, finding)
-    return _to_any(timeline, replace(place, find=""), about) if about else place
+    return _with_its_graph(timeline, _to_any(timeline, replace(place, find=""), about)) if about else place
+
+
+def _with_its_graph(timeline: Timeline, place: Place) -> Place:
+    """A prologue shows as one only beside the graph that it delays."""
+    roles, replays, pick = timeline.accounting.op_role, timeline.accounting.op_replay, place.pick
+    if not (pick and pick.kind == "op" and place.window_us and roles[pick.row] == Role.PROLOGUE):
+        return place
+    body = np.flatnonzero((replays == replays[pick.row]) & (roles == Role.IN_GRAPH))
+    if not len(body):
+        return place
+    first = Pick("op", int(body[timeline.recording.ops["start_ns"][body].argmin()]))
+    low_us, high_us = place.window_us
+    span = _span(timeline, timeline.view(place), first)
+    if span is None or span[0] < high_us:
+        return place
+    return replace(place, window_us=padded(round(low_us * 1e3), round(min(span[1], 2 * span[0] - low_us) * 1e3)))
 
 
 def to_node(timeline: Timeline, place: Place, graph: int, node: int) -> Place:
