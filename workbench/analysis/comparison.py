@@ -52,11 +52,13 @@ def compare(
     runs: Sequence[Run], recordings: Sequence[Recording], floors: Mapping[str, Floors] | None = None
 ) -> Comparison:
     """`floors` is by GPU name."""
-    ids = [run.id for run in runs]
-    rows = [_with_copies(reading, recordings[ids.index(reading.run)]) for reading in readings(runs, floors)]
+    rows = []
+    for index, (run, recording) in enumerate(zip(runs, recordings, strict=True)):
+        own = [_with_copies(reading, recording) for reading in readings([run], floors)]
+        rows += [_against(reading, recording, runs[0], recordings[0]) for reading in own] if index else own
     return Comparison(
-        ids,
-        [_like_for_like(row, recordings[ids.index(row.run)], runs[0], recordings[0]) for row in rows],
+        [run.id for run in runs],
+        rows,
         _differing([_settings(run) for run in runs]),
         _kernels(recordings),
         _warnings(runs, recordings),
@@ -64,6 +66,7 @@ def compare(
 
 
 def readings(runs: Sequence[Run], floors: Mapping[str, Floors] | None = None) -> list[Reading]:
+    """What each run shows by itself."""
     rows = []
     for run in runs:
         own = _timings(run)
@@ -71,7 +74,6 @@ def readings(runs: Sequence[Run], floors: Mapping[str, Floors] | None = None) ->
         for (mode, method), timing in own.items():
             eager, event, cupti = own.get((EAGER, method)), own.get((mode, "event")), own.get((mode, "cupti"))
             gain = ratio(timing, eager, same_process=True) if eager and mode != EAGER else None
-            other = _counterpart(timing, runs[0]) if run is not runs[0] else None
             floor = floor_us.get((mode, method)) or floor_us.get(("capture", method), 0.0)
             rows.append(
                 Reading(
@@ -79,28 +81,25 @@ def readings(runs: Sequence[Run], floors: Mapping[str, Floors] | None = None) ->
                     timing,
                     speedup=gain.value if gain else None,
                     event_to_cupti=event.median_us / cupti.median_us if event and cupti and cupti.median_us else None,
-                    against_baseline=ratio(other, timing) if other else None,
                     mostly_floor=floor > timing.median_us / 2,
                 )
             )
     return rows
 
 
-def _counterpart(timing: Timing, baseline: Run) -> Timing | None:
-    theirs = _timings(baseline)
-    return theirs.get((timing.mode, timing.method)) or theirs.get((main_mode(baseline), timing.method))
-
-
-def _like_for_like(reading: Reading, recording: Recording, baseline: Run, of_baseline: Recording) -> Reading:
+def _against(reading: Reading, recording: Recording, baseline: Run, of_baseline: Recording) -> Reading:
     """A replay alone leaves its input copies out, so they are added before it meets a whole call. Where the method
     cannot add them it still meets eager, which copies nothing, but no mode that always does."""
-    ours, theirs = reading.timing, _counterpart(reading.timing, baseline)
-    if not (reading.against_baseline and theirs) or (ours.mode in REPLAY_ALONE) == (theirs.mode in REPLAY_ALONE):
+    ours, known = reading.timing, _timings(baseline)
+    theirs = known.get((ours.mode, ours.method)) or known.get((main_mode(baseline), ours.method))
+    if theirs is None or (result := ratio(theirs, ours)) is None:
         return reading
-    before, after = _whole_call(theirs, of_baseline), _whole_call(ours, recording)
-    if before and after:
-        return msgspec.structs.replace(reading, against_baseline=ratio(before, after), ratio_has_copies=True)
-    return reading if EAGER in (ours.mode, theirs.mode) else msgspec.structs.replace(reading, against_baseline=None)
+    if (ours.mode in REPLAY_ALONE) != (theirs.mode in REPLAY_ALONE):
+        if (before := _whole_call(theirs, of_baseline)) and (after := _whole_call(ours, recording)):
+            return msgspec.structs.replace(reading, against_baseline=ratio(before, after), ratio_has_copies=True)
+        if EAGER not in (ours.mode, theirs.mode):
+            return reading
+    return msgspec.structs.replace(reading, against_baseline=result)
 
 
 def _whole_call(timing: Timing, recording: Recording) -> Timing | None:
