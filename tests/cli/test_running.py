@@ -27,6 +27,20 @@ def build():
     print("hanging", os.getpid())
     time.sleep(300)
 """
+FAILS_LATE = """
+import sys, torch
+
+def build():
+    def step(x):
+        frame = sys._getframe()
+        while frame and "series" not in frame.f_locals:
+            frame = frame.f_back
+        if frame and len(frame.f_locals["series"][0].values_us) >= 3:
+            raise RuntimeError("the cache is full")
+        return x * 2
+
+    return step, (torch.randn(8),)
+"""
 CPU = ("--graph", "off", "--no-timing")
 
 
@@ -75,6 +89,16 @@ def test_a_sweep_goes_on_past_a_failure_and_exits_with_its_highest_code(start, l
     assert (process.returncode, failed.status, done.status) == (3, "failed", "done"), stderr
     assert done.id in stdout and "a size cannot be negative" in stdout
     assert "Traceback" in lab.log(failed.id)
+
+
+def test_a_step_that_raises_during_timing_fails_the_run_and_its_samples_are_kept(start, lab, write_experiment):
+    write_experiment("late", FAILS_LATE)
+    process = start("run", "late", "--graph", "off", "--method", "wall")
+    stdout, _ = process.communicate()
+    (run,) = lab.runs()
+    assert (process.returncode, run.status) == (3, "failed")
+    assert "RuntimeError: the cache is full (late.py:9)" in stdout.splitlines()[0]
+    assert "Traceback" in lab.log(run.id) and run.summary.timings[0].count >= 3
 
 
 def test_a_build_that_returns_no_step_is_bad_input(start, write_experiment):

@@ -8,7 +8,7 @@ import msgspec
 
 from workbench.records.events import Intent, Stage
 from workbench.records.recording import encode
-from workbench.records.task import Task, frame
+from workbench.records.task import FINISHED, Task, frame
 
 with open(int(sys.argv[1]), "rb") as tasks, open(int(sys.argv[2]), "wb") as events:
 
@@ -21,3 +21,4 @@ with open(int(sys.argv[1]), "rb") as tasks, open(int(sys.argv[2]), "wb") as even
     emit(Stage(task.role))
     params = task.config.get("params", {})
     runpy.run_path(task.path, {"emit": emit, "task": task, "params": params, "Stage": Stage, "os": os, "sys": sys})
+    events.write(frame(FINISHED))

@@ -73,6 +73,8 @@ def test_cupti_alone_needs_no_second_child(lab, config, gpu_lock):
         ("os.kill(os.getpid(), 11)", "crashed with SIGSEGV"),
         ("os.kill(os.getpid(), 9)", "ran out of memory"),
         ("os._exit(7)", "exited with code 7 before it had finished. Its last output: last words"),
+        ("os._exit(0)", "exited with code 0 before it had finished"),
+        ("sys.exit()", "exited with code 0 before it had finished"),
         ("os.write(int(sys.orig_argv[3]), b'\\1\\0\\0\\0x')", "damaged"),
     ],
 )

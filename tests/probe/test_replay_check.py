@@ -19,8 +19,9 @@ from workbench.probe.loading import from_function
 from workbench.probe.sites import Sites
 from workbench.probe.tracing.observer import Observer
 from workbench.records.config import Config
-from workbench.records.events import Intent
-from workbench.records.recording import Recording, decode, encode
+from workbench.records.events import Graph, Intent, Node, TraceEnd
+from workbench.records.recording import Recording, decode, encode, row_events
+from workbench.records.tables import CALLS, CallKind
 
 
 def tensors_in(value):
@@ -72,8 +73,8 @@ def traced(monkeypatch):
     monkeypatch.setitem(modes.MODES, "capture", Traced)
 
 
-def summary_of(build, graph="capture"):
-    events = [Intent("experiment", graph)]
+def summary_of(build, graph="capture", trace=()):
+    events = [Intent("experiment", graph), *trace]
     observer = Observer(events.append, Sites(events.append, __file__))
     ReplayCheck(from_function(build, {}, 0), Config(experiment="test", graph=graph), observer).run()
     return analyse(Recording(decode(encode(event)) for event in events))
@@ -368,3 +369,17 @@ def test_integers_may_differ_by_a_stated_atol(stated, verdict):
         return Workload(lambda x: x.floor().long(), inputs, reference=lambda x: x.round().long(), **stated)
 
     assert summary_of(build, "off").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("length", "name"), [(5, "input[1]"), (torch.tensor(5), "input[1]"), ({"length": 5}, "input[1]['length']")]
+)
+def test_the_verdict_names_an_input_that_could_not_be_varied(length, name):
+    def step(x, length):
+        return x * (length["length"] if isinstance(length, dict) else length)
+
+    calls = np.zeros(2, CALLS)
+    calls["kind"], calls["graph"], calls["start_ns"] = [CallKind.BEGIN_CAPTURE, CallKind.END_CAPTURE], 1, [1, 2]
+    trace = [*row_events([""], calls=calls), Graph(1, nodes=[Node("kernel")]), TraceEnd()]
+    summary = summary_of(lambda: (step, (torch.randn(8), length)), trace=trace)
+    assert f"matches eager only for the example's value of {name}, which could not be varied" in summary.headline

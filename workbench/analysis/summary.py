@@ -12,13 +12,14 @@ from workbench.analysis.findings.replay import Judgement, judge, replay_findings
 from workbench.analysis.findings.timing import graph_against_eager, speed_findings, timing_findings
 from workbench.analysis.findings.transform import transform_findings
 from workbench.analysis.timings import EAGER, median_us, timings
+from workbench.analysis.unvaried import unvaried_clause
 from workbench.analysis.words import count, microseconds
 from workbench.records.events import CaptureError, Graph, Intent, Limit, Regions, TraceEnd, Untimed
 from workbench.records.plan_text import verdict as plan_verdict
 from workbench.records.recording import Recording
 from workbench.records.summary import Finding, Summary, Verdict
 
-ANALYSER_VERSION = 3  # raise it whenever the same recording would get another summary
+ANALYSER_VERSION = 4  # raise it whenever the same recording would get another summary
 MOST_OF_ONE_CODE = 25
 
 
@@ -156,7 +157,7 @@ def _headline(
         return "Every launch of the capture is in the graph and no fault was seen, but outputs were not compared."
     if verdict == "sound":
         against = "replay matches eager" if judgement.replay else "the step matches its reference"
-        return f"The graph is complete and {against}{_speed(recording)}."
+        return f"The graph is complete and {against}{unvaried_clause(recording)}{_speed(recording)}."
     if intent.kind == "calibration":
         return "Each timing method was tried on kernels of known length."
     if (regions := recording.last(Regions)) and regions.report.entries:
@@ -165,7 +166,8 @@ def _headline(
         )
     wall_us = median_us(recording, EAGER, "wall")
     took = f" An eager call takes {microseconds(wall_us)} by the wall clock." if wall_us else ""
-    return "No graph was captured" + (", and the step matches its reference." if judgement.reference else ".") + took
+    matches = f", and the step matches its reference{unvaried_clause(recording)}" if judgement.reference else ""
+    return f"No graph was captured{matches}.{took}"
 
 
 def _clause(sentence: str) -> str:

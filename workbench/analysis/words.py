@@ -1,5 +1,6 @@
 """Small pieces of the sentences that findings are made of."""
 
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from workbench.records.recording import Recording
@@ -16,3 +17,9 @@ def microseconds(value_us: float) -> str:
 def place(recording: Recording, site: int) -> str:
     where = recording.sites.get(site)
     return f"{PurePath(where.file).name}:{where.line}" if where else "an unknown line"
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    """Such as "a", "a and b", or "a, b, c and 2 more"."""
+    *others, last = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
+    return f"{', '.join(others)} and {last}" if others else last

@@ -17,7 +17,7 @@ import msgspec
 import psutil
 
 from workbench.records.errors import WorkbenchError
-from workbench.records.task import Task, frame, read_frames
+from workbench.records.task import FINISHED, Task, frame, read_frames
 
 # -P: a `workbench` or a `torch.py` in the caller's folder must not stand in for the real one.
 COMMAND = (sys.executable, "-P", "-X", "faulthandler", "-m", "workbench.probe")
@@ -46,6 +46,7 @@ class Child:
         self._mark = f"WORKBENCH_CHILD_{secrets.token_hex(8)}"
         self._family: set[psutil.Process] = set()
         self._partial = bytearray()
+        self.finished = False  # whether it has said that its task is done
         self._signalled = self._closed = False
         task, self._task = os.pipe()
         lifeline, self._lifeline = os.pipe()
@@ -99,7 +100,8 @@ class Child:
             self._partial += events
             chunks = list(read_frames(io.BytesIO(self._partial)))
             del self._partial[: sum(_EMPTY_FRAME + len(chunk) for chunk in chunks)]
-        return Received(chunks, stdout, stderr)
+        self.finished |= FINISHED in chunks
+        return Received([chunk for chunk in chunks if chunk != FINISHED], stdout, stderr)
 
     def send_signal(self, number: signal.Signals) -> None:
         self._signalled = True
@@ -114,7 +116,7 @@ class Child:
         if self._closed:
             return
         self._closed = True
-        escaped_too = self.exit_code != 0 or self._signalled
+        escaped_too = self.exit_code != 0 or not self.finished or self._signalled
         self.send_signal(signal.SIGKILL)
         if escaped_too:
             self._kill_escaped()

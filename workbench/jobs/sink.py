@@ -24,6 +24,7 @@ CANCELLED = Ending("cancelled", "It was stopped on request. What had been record
 
 class Sink(abc.ABC):
     failed = False  # whether a child has said why it cannot go on
+    uncapturable = False
 
     def take(self, received: Received) -> None:
         """A damaged chunk raises, once the output and the chunks before it are taken."""
@@ -34,6 +35,7 @@ class Sink(abc.ABC):
         for chunk in received.chunks:
             event = decode(chunk)
             self.failed |= isinstance(event, Failure)
+            self.uncapturable |= isinstance(event, CaptureError)
             edited = self._edit(event)
             self._add(chunk if edited is event else encode(edited))
 

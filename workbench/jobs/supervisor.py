@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+import msgspec
+
 from workbench.jobs.child import Child
 from workbench.jobs.job import Job
 from workbench.jobs.output import Log
@@ -71,7 +73,7 @@ class Supervisor:
     def _run(self, sink: Sink) -> Ending:
         for index, child in enumerate(self._children):
             if index:
-                child.send(self._job.tasks[index])
+                child.send(msgspec.structs.replace(self._job.tasks[index], uncapturable=sink.uncapturable))
             if ending := self._follow(child, sink):
                 self._persuade(child, sink)
             self._collect(child, sink, 0)  # what it left in the pipes
@@ -79,8 +81,8 @@ class Supervisor:
                 return ending
             if sink.failed:  # the child has said why
                 return Ending("failed")
-            if child.exit_code:
-                return Ending("failed", _describe_exit(child.exit_code, self._log.text()))
+            if child.exit_code or not child.finished:
+                return Ending("failed", _describe_exit(child.exit_code or 0, self._log.text()))
             child.close()
         return Ending("done")
 

@@ -1,10 +1,12 @@
 """The child process. `records.task` describes how it talks to its supervisor."""
 
+import atexit
 import contextlib
 import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from typing import IO
 
 import msgspec
@@ -13,13 +15,17 @@ from workbench.probe.idle import idle
 from workbench.records.errors import BadInput, WorkbenchError
 from workbench.records.events import Emit, Event, Failure
 from workbench.records.recording import encode
-from workbench.records.task import Task, frame
+from workbench.records.task import FINISHED, Task, frame
 
 
 def main(task_fd: int, event_fd: int, ready: bool) -> None:
     for descriptor in (task_fd, event_fd):
         os.set_inheritable(descriptor, False)
-    tasks, emit = os.fdopen(task_fd, "rb", closefd=False), _emitter(os.fdopen(event_fd, "wb"))
+    tasks, send = os.fdopen(task_fd, "rb", closefd=False), _sender(os.fdopen(event_fd, "wb"))
+
+    def emit(event: Event) -> None:
+        send(encode(event))
+
     with idle():
         if ready:
             _get_ready()
@@ -32,8 +38,11 @@ def main(task_fd: int, event_fd: int, ready: bool) -> None:
     if task.kind == "watch":
         from workbench.probe.script import run_script
 
+        atexit.register(send, FINISHED)
         return run_script(task, emit)  # and the interpreter ends as it would for the script alone
     code = _attempt(task, emit)
+    if not code:
+        send(FINISHED)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(code)  # tearing torch down takes a second, and CUPTI can hang in it
@@ -57,17 +66,16 @@ def _attempt(task: Task, emit: Emit) -> int:
     return 1
 
 
-def _emitter(stream: IO[bytes]) -> Emit:
+def _sender(stream: IO[bytes]) -> Callable[[bytes], None]:
     lock, owner = threading.RLock(), os.getpid()
 
-    def emit(event: Event) -> None:
-        chunk = frame(encode(event))
+    def send(chunk: bytes) -> None:
         if os.getpid() == owner:  # not a fork of the user's
             with lock:
-                stream.write(chunk)
+                stream.write(frame(chunk))
                 stream.flush()
 
-    return emit
+    return send
 
 
 def _get_ready() -> None:

@@ -18,7 +18,7 @@ from workbench.probe.timing import time_experiment
 from workbench.probe.tracing.observer import Observer
 from workbench.records.config import METHODS, Config
 from workbench.records.errors import NoGpu
-from workbench.records.events import Emit, Intent, Stage, Untimed
+from workbench.records.events import CaptureError, Emit, Event, Intent, Stage, Untimed
 from workbench.records.task import Task
 
 
@@ -31,22 +31,31 @@ def perform(task: Task, emit: Emit) -> None:
         return plan_experiment(builder, config, emit)
     if task.role == "traced":
         return audit(builder, config, emit, task.path)
-    time_experiment(builder, config, [method for method in config.methods if method != "cupti"], emit)
+    methods = [method for method in config.methods if method != "cupti"]
+    time_experiment(builder, config, methods, emit, uncapturable=task.uncapturable)
 
 
 def audit(builder: Builder, config: Config, emit: Emit, entry: str) -> None:
     """The replay check, and then the cupti method if it is asked for."""
     emit(Intent("experiment", config.graph))
     emit(Stage("Starting"))
-    with observing(emit, Sites(emit, entry), needs_gpu=config.needs_gpu) as observer:
+    uncapturable = False
+
+    def noting(event: Event) -> None:
+        nonlocal uncapturable
+        uncapturable |= isinstance(event, CaptureError)
+        emit(event)
+
+    with observing(noting, Sites(emit, entry), needs_gpu=config.needs_gpu) as observer:
         ReplayCheck(builder, config, observer).run()
         observer.finish()
         if "cupti" in config.methods and gpu_failed():
             emit(Untimed(config.graph, "cupti", "the GPU failed during the check."))
         elif "cupti" in config.methods:
-            time_experiment(builder, config, ["cupti"], emit, observer)
+            time_experiment(builder, config, ["cupti"], emit, observer, uncapturable=uncapturable)
         elif {"event", "event-gated", "do_bench"} & set(config.methods) and not gpu_failed():
-            time_experiment(builder, config, [], emit, observer)  # only to hear of streams that events miss
+            # Only to hear of streams that events miss.
+            time_experiment(builder, config, [], emit, observer, uncapturable=uncapturable)
 
 
 def _calibrate(task: Task, emit: Emit) -> None:

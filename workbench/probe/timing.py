@@ -23,13 +23,22 @@ from workbench.records.events import Costs, Emit, Stage, Untimed
 _WITH_COPIES = ("wall", "wall-batch", "event")
 
 
-def time_experiment(builder: Builder, config: Config, methods: Sequence[str], emit: Emit, tracer: Any = None) -> None:
+def time_experiment(
+    builder: Builder,
+    config: Config,
+    methods: Sequence[str],
+    emit: Emit,
+    tracer: Any = None,
+    *,
+    uncapturable: bool = False,
+) -> None:
+    """A call that raises ends the run. So does the capture, unless the check has already found it `uncapturable`."""
     emit(Stage("Building for timing"))
     with Twin(builder, config.seed) as twin:
         eager, calls = twin.call, {EAGER: twin.call}
         subjects, held = [Subject(EAGER, eager)], None
         if config.graph in MODES:
-            held, graphed = _graph(twin, config, methods, emit)
+            held, graphed = _graph(twin, config, methods, emit, uncapturable)
             subjects += graphed
             calls |= {subject.mode: subject.call for subject in graphed[:1]}
         twin.warm_up(WARM_UPS)
@@ -44,9 +53,8 @@ def time_experiment(builder: Builder, config: Config, methods: Sequence[str], em
             time_subjects(subjects, methods, config, emit, tracer)
         if not gpu_failed():
             emit(Stage("Checking the outputs again"))
-            with contextlib.suppress(LookupError):  # a step that has run out of room has said so above
-                for event in rechecker.after_timing():
-                    emit(event)
+            for event in rechecker.after_timing():
+                emit(event)
         del held
 
 
@@ -66,7 +74,9 @@ def _wanted(subject: Subject, method: str) -> bool:
     return subject.part == "call" or method == "wall" or (subject.part == "with-copies" and method in _WITH_COPIES)
 
 
-def _graph(twin: Twin, config: Config, methods: Sequence[str], emit: Emit) -> tuple[object, list[Subject]]:
+def _graph(
+    twin: Twin, config: Config, methods: Sequence[str], emit: Emit, uncapturable: bool
+) -> tuple[object, list[Subject]]:
     """The graph's subjects, and the tensors that it points to: eager calls between replays may rebind them."""
     mode = MODES[config.graph](twin.workload, config)
     try:
@@ -74,6 +84,8 @@ def _graph(twin: Twin, config: Config, methods: Sequence[str], emit: Emit) -> tu
         held, reserved = twin.find_state().tensors(), torch.cuda.memory_reserved()
         prepared = mode.prepare()
     except Exception as error:
+        if not uncapturable:
+            raise
         print_error(error)
         for method in methods:
             emit(Untimed(config.graph, method, f"its capture raised {describe_error(error)}"))

@@ -3,8 +3,8 @@
 The child is `python -m workbench.probe TASK_FD EVENT_FD [--ready]`, in a process group of its own. It reads one `Task`
 as a line of JSON from the first descriptor, and kills its group when that descriptor closes, so it never outlives its
 supervisor. It writes framed chunks to the second. Its standard output and error are the run's log. With `--ready` it
-imports torch and opens the GPU while it waits. It exits 0 when it has done its task, and else emits a
-`Failure` if it can.
+imports torch and opens the GPU while it waits. When it has done its task it writes `FINISHED`, and exits 0; else it
+emits a `Failure` if it can. The exit code alone proves nothing, since the user's code can call `os._exit(0)`.
 """
 
 import struct
@@ -14,6 +14,7 @@ from typing import IO, Any, Literal
 import msgspec
 
 _LENGTH = struct.Struct("<I")
+FINISHED = b""  # the chunk that a child sends last
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -24,6 +25,7 @@ class Task(msgspec.Struct, frozen=True):
     path: str = ""  # of the experiment or script
     config: dict[str, Any] = {}  # a `Config`, with its parameters checked and of the right types
     arguments: list[str] = []  # of the script
+    uncapturable: bool = False  # an earlier child has reported that the capture fails
 
 
 def frame(chunk: bytes) -> bytes:

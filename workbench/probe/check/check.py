@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from workbench.analysis.agreement import MIN_STEPS, mismatches
+from workbench.analysis.unvaried import SAMPLER, unvaried_numbers, unvaried_tensors
 from workbench.probe.check import poison, survey
 from workbench.probe.check.differences import Tolerances, against_reference, compare, moves, narrowest, tolerances
 from workbench.probe.check.explain import Explainer
@@ -26,7 +27,6 @@ from workbench.records.tables import RangeKind
 _LONGER = (24, 110, 1100)
 _LONGER_BUDGET_S = 20.0
 _LONGER_BYTES = 2 << 30
-_SAMPLER = "Return a workbench.Workload with a sampler of valid inputs."
 
 
 class _Stop(Exception):
@@ -101,17 +101,16 @@ class ReplayCheck:
             problem = "All output turns NaN or infinite on fresh inputs, so any graph would pass."
         else:
             return self._note_unvaried(twin)
-        self._emit(Limit(f"{problem} {_SAMPLER}", blocking=True))
+        self._emit(Limit(f"{problem} {SAMPLER}", blocking=True))
         if gpu_failed():
             raise _Stop
 
     def _note_unvaried(self, twin: Twin) -> None:
         inputs = twin.inputs
         if kept := [name for name, tensor in inputs.tensors.items() if tensor.numel() and name not in inputs.varied]:
-            self._emit(Limit(f"Not varied, so a step that ignores it would pass: {', '.join(kept[:5])}. {_SAMPLER}"))
+            self._emit(unvaried_tensors(kept))
         if inputs.numbers and self._mode:
-            fix = "If it changes from call to call, pass it as a GPU tensor."
-            self._emit(Limit(f"A graph keeps a Python number as it was captured: {', '.join(inputs.numbers)}. {fix}"))
+            self._emit(unvaried_numbers(inputs.numbers))
 
     def _first_replay(self, eager: History) -> History:
         assert self._mode

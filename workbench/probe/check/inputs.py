@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from workbench.probe.check.values import same_bits, tensors, writable, write
 from workbench.probe.loading import seed_all
@@ -20,7 +21,11 @@ class Inputs:
         self.tensors = input_tensors(workload.inputs)
         self._examples = {name: writable(tensor).clone() for name, tensor in self.tensors.items()}
         self.varied: set[str] = set()
-        self.numbers = [f"input[{at}]" for at, value in enumerate(workload.inputs) if type(value) in (int, float)]
+        self.numbers = [
+            f"input{keystr(path)}"
+            for path, value in tree_flatten_with_path(list(workload.inputs))[0]
+            if isinstance(value, int | float | np.number | np.ndarray)
+        ]
 
     def refresh(self, step: int) -> None:
         values = self._sampled(step) if self._sampler else self._drawn(step)

@@ -1,6 +1,6 @@
 """Times some calls by one method, and emits the samples or the reason why there are none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,29 +40,30 @@ class Bench:
             tracer,
         )
 
-    def time(self, method: str, subjects: Sequence[Subject], spin_us: float | None = None) -> list[Event]:
-        events: list[Event] = []
+    def time(self, method: str, subjects: Sequence[Subject], spin_us: float | None = None) -> Iterator[Event]:
+        """If a call raises, the samples so far come first, and then its error."""
         if method == "do_bench_cudagraph":
             reason = "it captures the eager step itself, so its time stands under eager."
-            events += [Untimed(s.mode, method, reason) for s in subjects if s.mode != EAGER and s.part == "call"]
+            yield from (Untimed(s.mode, method, reason) for s in subjects if s.mode != EAGER and s.part == "call")
             subjects = [subject for subject in subjects if subject.mode == EAGER]
         series = [Series(subject.mode, subject.part, self._draw(method, subject.call)) for subject in subjects]
         pace = Pace()
-        if method in _WHOLE:
+        try:
+            if method in _WHOLE:
+                for one in series:
+                    one.take()
+                    self._between_rounds()
+            else:
+                sample(series, self._budget_s, pace.read, self._between_rounds)
+        finally:
             for one in series:
-                one.take()
-                self._between_rounds()
-        else:
-            sample(series, self._budget_s, pace.read, self._between_rounds)
-        for one in series:
-            if not one.refusal:
-                values_us = [round(us, 4) for us in one.values_us]
-                events.append(Samples(one.mode, method, values_us, one.part, spin_us, pace.median_us))
-                if isinstance(one.draw, cupti.Clock) and spin_us is None:
-                    events += one.draw.details(one.mode, len(one.values_us))
-            elif one.part == "call":
-                events.append(Untimed(one.mode, method, one.refusal))
-        return events
+                if one.values_us and not one.refusal:
+                    values_us = [round(us, 4) for us in one.values_us]
+                    yield Samples(one.mode, method, values_us, one.part, spin_us, pace.median_us)
+                    if isinstance(one.draw, cupti.Clock) and spin_us is None:
+                        yield from one.draw.details(one.mode, len(one.values_us))
+                elif one.refusal and one.part == "call":
+                    yield Untimed(one.mode, method, one.refusal)
 
     def _draw(self, method: str, call: Callable[[], object]) -> Draw:
         return cupti.Clock(call, self._evict, self._tracer) if method == "cupti" else _CLOCKS[method](call, self._evict)

@@ -5,7 +5,6 @@ import time
 
 import torch
 
-from workbench.probe.check.values import gpu_failed
 from workbench.probe.clocks.wall import waiter
 
 _LAUNCHES = 6
@@ -20,15 +19,11 @@ class Pace:
     def read(self) -> None:
         if not torch.cuda.is_initialized():
             return
-        try:
-            started = time.perf_counter_ns()
-            for _ in range(_LAUNCHES):
-                torch.cuda._sleep(0)
-            self._values_us.append((time.perf_counter_ns() - started) / _LAUNCHES / 1000)
-            self._wait()
-        except RuntimeError:
-            if not gpu_failed():  # or the call that broke it has said so
-                raise
+        started = time.perf_counter_ns()
+        for _ in range(_LAUNCHES):
+            torch.cuda._sleep(0)
+        self._values_us.append((time.perf_counter_ns() - started) / _LAUNCHES / 1000)
+        self._wait()
 
     @property
     def median_us(self) -> float | None:

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from workbench.analysis.statistics import is_tight
-from workbench.probe.check.values import gpu_failed
-from workbench.probe.sites import describe_error
 from workbench.records.events import Part
 
 Draw = Callable[[int], list[float]]  # about so many samples, in microseconds
@@ -36,10 +34,6 @@ class Series:
             values = self.draw(self.per_round)
         except CannotTime as refusal:
             self.refusal = str(refusal)
-        except Exception as error:
-            self.refusal = (
-                f"the call raised {describe_error(error)}" + ", which ended all use of the GPU" * gpu_failed()
-            )
         else:
             each_s = (time.perf_counter() - started) / self.per_round
             self.per_round = max(1, min(4 * self.per_round, 30, int(_ROUND_S / each_s)))
