@@ -86,3 +86,12 @@ def test_before_and_after_leads_with_the_time_that_the_verdict_gives(lab, keep):
     pair = text(open_page(links.RESULT, run="after", before="before")).partition("A whole call, by wall")[2]
     assert pair.split()[0] == f"{whole_us:.1f}"
     assert f"{whole_us:.1f}" in run.summary.headline
+
+
+def test_a_masked_secret_is_asked_for_before_running_again(lab, make_run, write_experiment):
+    write_experiment("private", "def build(api_token: str = ''): pass")
+    config = Config(experiment="private", graph="off", methods=("wall",), params={"api_token": "again-0123456"})
+    app = open_page(links.RESULT, run=lab.store_run(make_run(kind="experiment", config=config), []).id)
+    assert app.button(key="again-0").disabled
+    app.text_input(key="again-secret-api_token").input("typed")
+    assert not rerun(app).button(key="again-0").disabled

@@ -1,14 +1,17 @@
 """The timing lab's commands: `compare`, `rerun` and `calibrate`."""
 
 import re
+import sys
 from typing import Annotated
 
 import typer
 
+from workbench.catalogue.settings import parse_sets
 from workbench.cli.console import AsJson, print_json, show, tell
 from workbench.cli.running import Label, conclude, follow, terminal_for
 from workbench.lab import Lab
 from workbench.records.errors import BadInput
+from workbench.records.masking import masked_parameters
 
 
 def compare(
@@ -54,6 +57,10 @@ def compare(
 def rerun(
     run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's id, or the start of it.")],
     graph: Annotated[str | None, typer.Option(metavar="MODE", help="Another graph mode, such as off.")] = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="K=V", help="Set a parameter, such as a secret that was masked."),
+    ] = None,
     label: Label = "",
     as_json: AsJson = False,
 ) -> None:
@@ -65,7 +72,9 @@ def rerun(
         before = lab.run(run_id)
         if before.config is None:
             raise BadInput(f"Run {before.id} was not made from an experiment, so it has no config to run again.")
-        config = before.config.model_copy(update={"graph": graph} if graph else {})
+        config = before.config.model_copy(update={"params": before.config.params | parse_sets(sets or ())})
+        asked = {name: _ask(name) for name in masked_parameters(config) if sys.stdin.isatty()}
+        config = config.model_copy(update={"params": config.params | asked, "graph": graph or config.graph})
         tell(f"Running {config.experiment}, as it is on disk now.", dim=True)
         (after,) = follow(lab, lab.submit(config, label, terminal=terminal_for(as_json)))
         if as_json or after.status != "done":
@@ -78,6 +87,10 @@ def calibrate(label: Label = "", as_json: AsJson = False) -> None:
     """Find each timing method's floor and error on this GPU. It times kernels of known length."""
     with Lab() as lab:
         conclude(lab, follow(lab, [lab.calibrate(label)]), as_json=as_json)
+
+
+def _ask(name: str) -> str:
+    return str(typer.prompt(f"{name} (a secret, which was not stored)", hide_input=True, err=True))
 
 
 def _share(text: str) -> float:

@@ -9,8 +9,9 @@ from pathlib import Path
 from workbench.catalogue.experiments import Experiment
 from workbench.jobs.output import Terminal
 from workbench.records.config import Config
+from workbench.records.errors import BadInput
+from workbench.records.masking import masked_parameters
 from workbench.records.run import Run
-from workbench.records.secrets import hide
 from workbench.records.task import Task
 
 CALIBRATION_TIMEOUT_S = 600.0
@@ -30,6 +31,7 @@ def new_id() -> str:
 
 
 def experiment_jobs(experiment: Experiment, config: Config, label: str, terminal: Terminal) -> list[Job]:
+    _check_unmasked(config)
     now = datetime.now(UTC)
     sweep = new_id() if config.sweep else None
     jobs = []
@@ -45,6 +47,7 @@ def experiment_jobs(experiment: Experiment, config: Config, label: str, terminal
 
 
 def plan_job(experiment: Experiment, config: Config, terminal: Terminal) -> Job:
+    _check_unmasked(config)
     run = Run(new_id(), "experiment", experiment.short_name, "queued", datetime.now(UTC), config=config, label="plan")
     task = Task("plan", path=str(experiment.path), config=config.model_dump(mode="json"))
     return Job(run, [task], False, config.timeout_s, terminal)
@@ -52,7 +55,7 @@ def plan_job(experiment: Experiment, config: Config, terminal: Terminal) -> Job:
 
 def watch_job(script: str, arguments: Sequence[str], label: str, terminal: Terminal) -> Job:
     """The script's path stays as it was typed, since that is its `sys.argv[0]`."""
-    command = (script, *map(hide, arguments))
+    command = (script, *arguments)
     run = Run(new_id(), "watch", Path(script).name, "queued", datetime.now(UTC), command=command, label=label)
     return Job(run, [Task("watch", path=script, arguments=list(arguments))], False, None, terminal)
 
@@ -61,3 +64,8 @@ def calibration_job(label: str, terminal: Terminal) -> Job:
     run = Run(new_id(), "calibration", "calibration", "queued", datetime.now(UTC), label=label)
     tasks = [Task("calibration", "traced"), Task("calibration", "clocks")]
     return Job(run, tasks, True, CALIBRATION_TIMEOUT_S, terminal)
+
+
+def _check_unmasked(config: Config) -> None:
+    if names := masked_parameters(config):
+        raise BadInput(f"{names[0]} is a secret, so its value was not stored. Give it again: --set {names[0]}=VALUE.")

@@ -11,7 +11,8 @@ from workbench.jobs.job import Job
 from workbench.jobs.output import Log, echo
 from workbench.jobs.sink import Ending, Sink, rewritten_output
 from workbench.records.errors import StoreError, WorkbenchError
-from workbench.records.secrets import hide
+from workbench.records.masking import masked_run, masked_text
+from workbench.records.secrets import hide, known
 
 if TYPE_CHECKING:
     from workbench.store.runs import Store
@@ -22,13 +23,14 @@ _GIVEN_UP = "The store had marked this run as ended, since it heard nothing from
 
 class Keeper(Sink):
     def __init__(self, job: Job, store: "Store") -> None:
-        self.run = job.run  # as far as it is known here, for followers while the store cannot tell them
+        self.run = masked_run(job.run)  # as known here, for followers while the store cannot tell them
         self._id = job.run.id
         self._terminal = job.terminal
         self._store = store
         self._chunks: list[bytes] = []  # all of them: a store that has failed may not give back what it took
         self._log = Log()
         self._chunks_stored = self._log_stored = 0
+        self._secrets: list[str] = []
         self._in_doubt = False
         self._withdrawn = False  # cancelled while it was queued; a Ray worker may have begun it all the same
         self._paused_until = {"read": 0.0, "write": 0.0}
@@ -49,13 +51,13 @@ class Keeper(Sink):
 
     def finish(self, ending: Ending) -> None:
         """It never raises: a follower would wait for ever on a run that is neither stored nor known here to be over."""
-        ending = ending._replace(error=ending.error and hide(ending.error))
+        ending = ending._replace(error=ending.error and masked_text(ending.error))
         ended = dataclasses.replace(self.run, status=ending.status, error=ending.error, finished_at=datetime.now(UTC))
         try:
             if cause := self._refusal(ending):
                 from workbench.jobs.rescue import rescue
 
-                self.run = rescue(ended, self._chunks, hide(self._log.text()), cause)
+                self.run = rescue(ended, self._chunks, masked_text(self._log.text()), cause)
         except Exception as error:
             logging.getLogger(__name__).exception("Run %s could be neither stored nor saved", self._id)
             self.run = dataclasses.replace(ended, status="failed", error=f"The workbench itself failed: {error!r}.")
@@ -82,8 +84,10 @@ class Keeper(Sink):
     def _write(self) -> bool:
         if self._in_doubt:  # a commit may have gone through though its answer was lost
             self._chunks_stored = self._store.length(self._id)
-        log = hide(self._log.text()) if self._log.written > self._log_stored else None
         new = self._chunks[self._chunks_stored :]
+        # An event can reveal, in a command line, a secret that the stored log already has.
+        stale = self._log.written > self._log_stored or (self._log.written and known() != self._secrets)
+        log, self._secrets = self._log.text() if stale else None, known()
         self._in_doubt = True
         live = self._store.append(self._id, new, log=log) if new or log else True
         self._in_doubt = False

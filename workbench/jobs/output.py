@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass
 
 MAX_LOG_BYTES = 256 << 10
@@ -36,5 +37,8 @@ class Log:
         del self._tail[:-MAX_LOG_BYTES]
 
     def text(self) -> str:
-        cut = self.written - len(self._tail)
-        return (f"[{cut:,} earlier bytes are left out]\n" if cut else "") + self._tail.decode(errors="replace")
+        tail = bytes(self._tail)
+        if self.written > len(tail):  # the cut may have fallen within a secret, whose rest nothing would know
+            tail = re.sub(rb"\A\S{1,4096}", b"", tail)
+        cut = self.written - len(tail)
+        return (f"[{cut:,} earlier bytes are left out]\n" if cut else "") + tail.decode(errors="replace")

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from workbench.jobs.child import Received
-from workbench.records import secrets
-from workbench.records.events import CaptureError, Event, Failure, Limit, Source
+from workbench.records.events import CaptureError, Event, Failure
+from workbench.records.masking import masked_event
 from workbench.records.run import Status
-
-_FREE_TEXT: dict[type[Event], str] = {Failure: "message", CaptureError: "message", Limit: "message", Source: "text"}
 
 
 class Ending(NamedTuple):
@@ -63,7 +61,8 @@ class Sink(abc.ABC):
     def _print(self, stdout: bytes, stderr: bytes) -> None: ...
 
     def _edit(self, event: Event) -> Event:
-        return rewritten(event, _FREE_TEXT, secrets.hide)
+        """The store masks too. But a Ray worker has secrets of its own, and a rescued bundle passes no store."""
+        return masked_event(event)
 
 
 def rewritten(event: Event, fields: dict[type[Event], str], change: Callable[[str], str]) -> Event:

@@ -2,6 +2,7 @@
 
 A live run goes `create`, `start`, any number of `append`, `finish`; a whole one arrives by `add`. Each call is one
 transaction, and safe from any thread or process. A finished run changes only in its label and notes.
+Secrets are masked here, in all that comes in, so no way of making a run can forget to.
 """
 
 import contextlib
@@ -13,7 +14,8 @@ import sqlalchemy as sa
 
 from workbench.formats.bundle import BundledRun
 from workbench.records.errors import BadInput, StoreError
-from workbench.records.events import Environment, Failure, Stage
+from workbench.records.events import Environment, Event, Failure, Stage
+from workbench.records.masking import masked_event, masked_run, masked_text
 from workbench.records.recording import Recording, decode, encode
 from workbench.records.run import Run, Status
 from workbench.records.summary import Summary
@@ -43,7 +45,7 @@ class Store:
         """Unfinished runs, owned by this process."""
         ours = {"owner": owner.this_process(), "heartbeat_at": self._database.now()}
         with self._database.writing() as connection:
-            connection.execute(runs.insert(), [rows.to_columns(run) | ours for run in new])
+            connection.execute(runs.insert(), [rows.to_columns(masked_run(run)) | ours for run in new])
 
     def start(self, run_id: str) -> bool:
         """False if it was cancelled while it was queued."""
@@ -56,9 +58,11 @@ class Store:
         A damaged chunk raises, once the log and the chunks before it are stored.
         """
         columns: rows.Columns = {"stage": stage} if stage else {}
+        new = list(new)
         for index, chunk in enumerate(new):
             try:
-                columns |= rows.event_columns([decode(chunk)])
+                new[index], event = _masked(chunk, decode(chunk))
+                columns |= rows.event_columns([event])
             except BadInput:
                 self.append(run_id, new[:index], log=log, stage=stage)
                 raise
@@ -75,7 +79,7 @@ class Store:
 
     def finish(self, run_id: str, status: Status = "done", error: str | None = None) -> bool:
         """False if it had ended already. `error` is a cause that the recording lacks, and joins the recording."""
-        recording = self.recording(run_id)
+        recording, error = self.recording(run_id), error and masked_text(error)
         last = [Failure(error)] if error and recording.length else []
         recording.extend(last)
         columns = rows.summary_columns(rows.summarise(recording))
@@ -103,7 +107,7 @@ class Store:
 
     def add(self, items: Sequence[BundledRun]) -> None:
         """Stores all or none. A run that is already here is left as it is."""
-        analysed = [(item, _whole_columns(item)) for item in items if not self._select(runs.c.id == item.run.id)]
+        analysed = [_analysed(item) for item in items if not self._select(runs.c.id == item.run.id)]
         with self._database.writing() as connection:
             # In one order, so that two imports of the same runs cannot each wait for the other.
             for item, columns in sorted(analysed, key=lambda pair: pair[0].run.id):
@@ -223,12 +227,21 @@ def _ending(status: Status) -> rows.Columns:
     return {"status": status, "finished_at": rows.now(), "owner": None}
 
 
-def _whole_columns(item: BundledRun) -> rows.Columns:
+def _masked(chunk: bytes, event: Event) -> tuple[bytes, Event]:
+    masked = masked_event(event)
+    return (chunk if masked is event else encode(masked)), masked
+
+
+def _analysed(item: BundledRun) -> tuple[BundledRun, rows.Columns]:
     if not item.run.finished:
         raise BadInput(f"Run {item.run.id} is {item.run.status}, and only a finished run can be stored whole.")
-    recording = Recording(item.events())
+    run, chunks, recording = masked_run(item.run), [], Recording()
+    for chunk, event in map(_masked, item.chunks, item.events()):
+        chunks.append(chunk)
+        recording.extend([event])
     facts = rows.event_columns([recording.last(Environment), recording.last(Stage), recording.last(Failure)])
-    return rows.to_columns(item.run) | facts | rows.summary_columns(rows.summarise(recording))
+    columns = rows.to_columns(run) | facts | rows.summary_columns(rows.summarise(recording))
+    return dataclasses.replace(item, run=run, chunks=chunks), columns
 
 
 def _change_unfinished(connection: sa.Connection, run_id: str, columns: rows.Columns) -> bool:
@@ -242,4 +255,4 @@ def _add_parts(connection: sa.Connection, run_id: str, new: Iterable[bytes], log
         connection.execute(chunks.insert(), values)
     if log is not None:
         connection.execute(logs.delete().where(logs.c.run_id == run_id))
-        connection.execute(logs.insert(), {"run_id": run_id, "data": log.encode(errors="replace")})
+        connection.execute(logs.insert(), {"run_id": run_id, "data": masked_text(log).encode(errors="replace")})

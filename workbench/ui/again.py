@@ -4,6 +4,7 @@ import streamlit as st
 
 from workbench.lab.pairs import is_captured
 from workbench.records.config import Config
+from workbench.records.masking import masked_parameters
 from workbench.records.run import Run
 from workbench.ui import form, links
 from workbench.ui.launch import obstacle
@@ -22,10 +23,17 @@ def _choices(run: Run, config: Config) -> None:
         message = f"{config.experiment} is not in the catalogue. In a terminal: `workbench rerun {run.id}`"
         return show(quoting(message))
     show(faint("It runs the experiment as it is on disk now, and shows the two runs side by side."))
+    given = {name: _ask(name) for name in masked_parameters(config)}
+    config = config.model_copy(update={"params": config.params | {name: text for name, text in given.items() if text}})
     other = config.model_copy(update={"graph": "off" if is_captured(run) else "capture"})
     choices = {"With the same settings": config, f"With capture {'off' if is_captured(run) else 'on'}": other}
     for index, (label, choice) in enumerate(choices.items()):
-        if st.button(label, key=f"again-{index}", width="stretch", disabled=obstacle(choice) is not None):
+        if st.button(
+            label,
+            key=f"again-{index}",
+            width="stretch",
+            disabled=obstacle(choice) is not None or not all(given.values()),
+        ):
             _start(run, choice)
     if st.button("Edit the settings first", key="again", width="stretch"):
         with reported():
@@ -33,6 +41,10 @@ def _choices(run: Run, config: Config) -> None:
             st.switch_page(links.RUN, query_params={"before": run.id})
     if reason := obstacle(config) or obstacle(other):
         show(faint(quoting(reason)))
+
+
+def _ask(name: str) -> str:
+    return st.text_input(f"`{name}` (a secret, which was not stored)", key=f"again-secret-{name}", type="password")
 
 
 def _start(run: Run, config: Config) -> None:
