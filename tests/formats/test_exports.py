@@ -4,6 +4,9 @@ import csv
 import io
 import itertools
 import json
+import re
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -18,7 +21,7 @@ from workbench.formats.exports.chrome import write_chrome
 from workbench.formats.exports.subject import Subject
 from workbench.formats.importing import read_file
 from workbench.records.errors import BadInput
-from workbench.records.events import Agreement, Difference, Intent, Problem, Samples
+from workbench.records.events import Agreement, Difference, Environment, Intent, Problem, Samples, Source
 
 DROPPED = SAMPLES / "cute_dropped.json.gz"
 RECORDED = sorted([*PRODUCT.glob("tests/recordings/*.wbz"), *PRODUCT.glob("experiments/demos/*.wbz")])
@@ -111,13 +114,48 @@ def test_csv_has_a_row_for_each_run_finding_time_and_operation(lab, make_run):
     assert (rows[-1]["method"], rows[-1]["median_us"], rows[-1]["trusted"]) == ("wall", "4.0", "true")
 
 
-@pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", " =a", "\ta", '=a,"b"\r\n=c'])
+@pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", " =a", "\t=a", '=a,"b"\r\n=c'])
 def test_a_name_is_never_a_formula_in_csv(lab, name):
     (run,) = lab.import_file(Program().call("cudaLaunchKernel", [{"name": name}]).chrome(), name)
 
     _, operation = rows_of(lab.export([run.id], "csv"))
 
-    assert (operation["name"], operation["experiment"]) == (f"'{name}", f"'{name}")
+    assert (operation["name"], operation["experiment"]) == ("'" + re.sub(r"\s+", " ", name),) * 2
+
+
+HOSTILE = "\x1b[31m\x00\x07\x85\r\n\ufffe\u202e" + "😀" * 40
+
+
+def hostile_run(lab, make_run):
+    """Every text that a file can bring, with what a terminal, XML or UTF-16 takes badly."""
+    program = Program("( n").call("cudaLaunchKernel", [{"name": HOSTILE}]).do(")")
+    (item,) = read_file(program.call("cudaGraphLaunch", [{"name": "a" + HOSTILE}]).chrome(), "trace")
+    events = [*item.events(), Source(HOSTILE, HOSTILE), Environment(HOSTILE), Samples(HOSTILE, HOSTILE * 1500, [1.0])]
+    return lab.store_run(make_run(name=HOSTILE, label=HOSTILE, notes=HOSTILE, command=(HOSTILE,)), events, HOSTILE)
+
+
+def test_no_text_aborts_an_export_or_reaches_it_as_a_control_character(lab, make_run):
+    run = hostile_run(lab, make_run)
+    command = [sys.executable, "-m", "workbench", "export", run.id, "-f", "html", "-o", "-"]  # an abort ends a process
+
+    report = subprocess.run(command, capture_output=True, check=True).stdout.decode()
+
+    cells = "".join(cell for row in rows_of(lab.export([run.id], "csv")) for cell in row.values())
+    assert "[31m" in cells and cells.isprintable()
+    assert "[31m" in report.partition("<svg")[2].partition("</svg>")[0]
+    assert not re.search("[\x00-\x08\x0b-\x1f\x85\ufffe\u202e]", report)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o444], ids=oct)
+def test_an_export_over_a_file_keeps_its_mode(lab, tmp_path, mode):
+    (run,), old, link = lab.import_file(DROPPED), tmp_path / "old.csv", tmp_path / "link.csv"
+    link.symlink_to(old)
+    for command in (("export", run.id), ("demo", "export", "dropped-launch")):
+        old.unlink(missing_ok=True)
+        old.touch()
+        old.chmod(mode)
+        workbench(*command, "-o", link)
+        assert (old.stat().st_mode & 0o777, old.stat().st_size > 0, link.is_symlink()) == (mode, True, True)
 
 
 def evaluations(lab, *runs):

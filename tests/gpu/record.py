@@ -6,7 +6,6 @@ Bundles go under FOLDER (`.` replaces the committed ones). A NAME picks the reci
 """
 
 import dataclasses
-import json
 import re
 import socket
 import sys
@@ -21,7 +20,6 @@ import msgspec
 from workbench.formats.bundle import BundledRun, read_bundle, write_bundle
 from workbench.jobs.output import Terminal
 from workbench.lab import Lab
-from workbench.lab.recorded import EARLIER_IDS
 from workbench.records.events import Event
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -65,19 +63,7 @@ def make(lab, recipe):
     return list(map(cleaned, read_bundle(lab.export_bundle(ids))))
 
 
-def remember_ids(folder, root=ROOT):
-    """Links name the shipped runs by id. Each goes on to open the run that takes its place."""
-    known = root / "experiments/demos" / EARLIER_IDS
-    places = tomllib.loads(known.read_text()) if known.exists() else {}
-    for path in sorted(root.glob("experiments/**/*.wbz")):
-        places |= {item.run.id: [path.stem, index] for index, item in enumerate(read_bundle(path))}
-    heading = "# Ids that recorded runs have had, with the bundle and position of the run that stands for each now.\n"
-    (target := Path(folder, known.relative_to(root))).parent.mkdir(parents=True, exist_ok=True)
-    target.write_text(heading + "".join(f"{old} = {json.dumps(place)}\n" for old, place in places.items()))
-
-
 def main(folder, names):
-    remember_ids(folder)
     recipes = tomllib.loads((ROOT / "experiments/demos/recipes.toml").read_text())["recipe"]
     recipes = [recipe for recipe in recipes if not names or any(name in recipe["to"] for name in names)]
     # Processes that share a GPU take turns on it, which shows as gaps in the timelines that people will look at.

@@ -5,16 +5,13 @@ import gzip
 import json
 import sqlite3
 import tempfile
-import tomllib
 from pathlib import Path
 
 import pytest
 
-from tests import recorded
 from workbench.formats import bundle
 from workbench.lab import Lab
 from workbench.lab.drafts import draft_steps
-from workbench.lab.recorded import EARLIER_IDS
 from workbench.records.demo import Demo
 from workbench.records.events import Samples
 from workbench.store import schema
@@ -75,8 +72,3 @@ def _add_this_version():
 
 if __name__ == "__main__":
     _add_this_version()
-
-
-def test_a_link_to_a_run_that_an_earlier_version_shipped_still_opens(lab):
-    for old, (name, index) in tomllib.loads((recorded.ROOT / "experiments/demos" / EARLIER_IDS).read_text()).items():
-        assert lab.run(old).id == lab.run(old[:8]).id == recorded.bundle(name)[index].run.id

@@ -1,6 +1,7 @@
 """What can go wrong with a SQLite file."""
 
 import contextlib
+import os
 import sqlite3
 
 import pytest
@@ -67,3 +68,19 @@ def test_odd_locations(location, tmp_path, make_run):
     with pytest.raises(BadInput, match="mysql is not supported") as caught:
         Lab("mysql://me:secret@127.0.0.1/runs").runs()
     assert "secret" not in str(caught.value)
+
+
+def test_a_new_store_is_for_its_owner_alone_and_an_old_one_keeps_its_mode(location, tmp_path, make_run):
+    path, usual = tmp_path / "new" / "deeper" / "runs.db", os.umask(0o022)
+    try:
+        with Lab(path) as lab:
+            lab.store_run(make_run(), EVENTS)
+            modes = {each.name: each.stat().st_mode & 0o777 for each in (tmp_path / "new", *tmp_path.glob("new/**/*"))}
+    finally:
+        os.umask(usual)
+    assert modes.items() >= {"new": 0o700, "deeper": 0o700, "runs.db": 0o600, "runs.db-wal": 0o600}.items()
+    assert set(modes.values()) == {0o700, 0o600}
+    path.chmod(0o660)
+    with Lab(path) as lab:
+        lab.store_run(make_run(), EVENTS)
+    assert path.stat().st_mode & 0o777 == 0o660

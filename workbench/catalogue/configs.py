@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from workbench.catalogue.experiments import Experiment, absolute, catalogue_expe
 from workbench.catalogue.folders import find_files, user_folder
 from workbench.catalogue.settings import check_keys, make_config, table
 from workbench.catalogue.text import decode_text, read_bytes, suggestion
+from workbench.files import make_private_folder, write_whole
 from workbench.records.config import Config
 from workbench.records.errors import BadInput, WorkbenchError
 
@@ -72,23 +72,13 @@ def save_config(name: str, config: Config, *, overwrite: bool = False) -> Path:
     try:
         if not overwrite and name in list_configs():
             raise FileExistsError
-        _write_whole(path, text, overwrite)
+        make_private_folder(path.parent)
+        write_whole(path, text.encode(), overwrite=overwrite)
     except OSError as error:
         if isinstance(error, FileExistsError) and name in list_configs():
             raise BadInput(f"There is already a config named {name!r}. Choose another name.") from None
         raise WorkbenchError(f"{path} cannot be written: {error.strerror}.") from error
     return path
-
-
-def _write_whole(path: Path, text: str, overwrite: bool) -> None:
-    """A full disk leaves neither half a file nor a damaged older one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_text(text, encoding="utf-8")
-        if not overwrite:
-            path.touch(exist_ok=False)
-        draft.replace(path)
 
 
 def _load(path: Path, overrides: Mapping[str, object]) -> Config:

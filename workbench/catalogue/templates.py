@@ -7,6 +7,7 @@ from pathlib import Path
 from workbench.catalogue.experiments import MAX_SOURCE_BYTES, Experiment, catalogue_experiment
 from workbench.catalogue.folders import SHIPPED, find_files, user_folder
 from workbench.catalogue.text import read_bytes, suggestion
+from workbench.files import make_private_folder, write_whole
 from workbench.records.errors import BadInput, WorkbenchError
 
 TEMPLATES = {
@@ -48,8 +49,7 @@ def _source(template: str, experiments: dict[str, Path]) -> Path:
 
 def _write_new(path: Path, source: bytes) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(source)
+        make_private_folder(path.parent)
+        write_whole(path, source, overwrite=False)
     except OSError as error:
         raise WorkbenchError(f"{path} cannot be written: {error.strerror}.") from error

@@ -1,7 +1,7 @@
 """Reading files as people save them, and naming what they probably meant."""
 
-import codecs
 import difflib
+import json
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,18 +27,10 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
 def decode_text(data: bytes) -> str:
     """UTF-8 or UTF-16, with or without a byte-order mark, and with any line ending."""
     try:
-        text = data.decode(_encoding(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise BadInput("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

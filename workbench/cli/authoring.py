@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from workbench.catalogue.templates import CPU_TEMPLATE, TEMPLATES
-from workbench.cli.console import AsJson, print_json, printable, show, tell
+from workbench.cli.console import AsJson, print_json, show, tell
 from workbench.lab import Experiment, Lab, Param
+from workbench.records.text import printable
 
 _TEMPLATE_HELP = "; ".join(f"{name}: {use}" for name, use in TEMPLATES.items()) + "; or any experiment, to copy it."
 

@@ -6,11 +6,12 @@ import typer
 
 from workbench.catalogue.params import Param
 from workbench.cli import console
-from workbench.cli.console import AsJson, print_json, printable, tell
+from workbench.cli.console import AsJson, print_json, tell
 from workbench.lab import Lab
 from workbench.records.errors import BadInput
 from workbench.records.run import Status
 from workbench.records.summary import Verdict
+from workbench.records.text import printable
 
 _SHOWN = 30
 _VERDICT = Param("--verdict", str, None, get_args(Verdict))

@@ -11,19 +11,14 @@ import msgspec
 import typer
 
 from workbench.records.errors import WorkbenchError
+from workbench.records.text import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and all else on standard error.")]
 _P = ParamSpec("_P")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPED_WIDTH = 160
-
-
-def printable(text: str) -> str:
-    """Text from a file or a user must not steer the terminal."""
-    return _CONTROLS.sub("?", text)
 
 
 def show(*parts: "RenderableType") -> None:

@@ -6,9 +6,10 @@ from typing import Annotated
 import msgspec
 import typer
 
-from workbench.cli.console import AsJson, explained, print_json, printable, show, tell
-from workbench.cli.exchanging import write_whole
+from workbench.cli.console import AsJson, explained, print_json, show, tell
+from workbench.cli.exchanging import save
 from workbench.lab import Lab
+from workbench.records.text import printable
 
 app = typer.Typer(help="List, make and export demos. `workbench import` opens an exported one.", no_args_is_help=True)
 _Id = Annotated[str, typer.Argument(metavar="ID", help="As `workbench demo list` gives it.")]
@@ -57,7 +58,7 @@ def export(
     with Lab() as lab:
         data = lab.demos.export(demo_id)
     output = output or Path(f"{demo_id}.wbz")
-    write_whole(output, data)
+    save(output, data)
     tell(f"Wrote {output}. It includes the runs' source code. `workbench import` opens it.")
 
 

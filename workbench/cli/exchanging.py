@@ -1,8 +1,6 @@
 """The commands that bring files in and send runs out."""
 
-import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +8,7 @@ import typer
 
 from workbench.catalogue.experiments import absolute
 from workbench.cli.console import AsJson, print_json, show, tell
+from workbench.files import write_whole
 from workbench.formats.exports.kinds import EXPORT_FORMATS
 from workbench.lab import Lab
 from workbench.records.errors import BadInput, WorkbenchError
@@ -52,7 +51,7 @@ def export(
     if output == "-":
         sys.stdout.buffer.write(data)
     else:
-        write_whole(absolute(output), data)
+        save(absolute(output), data)
     holds = EXPORT_FORMATS[kind].holds
     tell(f"Wrote {len(data):,} bytes to {'standard output' if output == '-' else output}. It holds {holds}.")
     if as_json:
@@ -66,16 +65,9 @@ def _by_suffix(output: str) -> str:
     raise BadInput(f"Give --format: one of {', '.join(EXPORT_FORMATS)}.")
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """A full disk leaves neither half a file nor a damaged older one. A pipe or a device is written as it is."""
+def save(path: Path, data: bytes) -> None:
     try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)
-            return
-        target = Path(os.path.realpath(path))
-        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
-            Path(folder, target.name).write_bytes(data)
-            Path(folder, target.name).replace(target)
+        write_whole(path, data)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
         raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
     except OSError as error:

@@ -13,9 +13,9 @@ from workbench.analysis.comparison import Reading, main_mode, readings
 from workbench.analysis.methods import speed_up_notes
 from workbench.analysis.timings import EAGER
 from workbench.analysis.words import microseconds
-from workbench.cli.console import printable
 from workbench.records.run import Run
 from workbench.records.summary import Check, Finding, Launches
+from workbench.records.text import printable
 
 _COLOURS = {
     **dict.fromkeys(("sound", "no-fault-seen", "pass"), "green"),

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import json
 import re
 import shlex
 import stat
@@ -63,7 +64,7 @@ def _read_trace(file: IO[bytes], source: bytes | Path, name: str) -> Trace:
     first = next(blocks, b"")
     if first.startswith(_SQLITE):
         return _read_database(itertools.chain([first], blocks), source)
-    text = first[:65536].decode(streams.encoding_of(first), "replace").lstrip()
+    text = first[:65536].decode(json.detect_encoding(first), "replace").lstrip()
     if text.startswith(("{", "[")):
         return read_chrome(streams.as_utf8(first, blocks))
     if not text:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import itertools
+import json
 import zlib
 from collections.abc import Iterator
 from typing import IO
@@ -33,18 +34,8 @@ def unpacked(file: IO[bytes]) -> Iterator[bytes]:
         raise BadInput(f"its gzip stream is damaged ({error})") from None
 
 
-def encoding_of(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head[:2]:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def as_utf8(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
-    if (encoding := encoding_of(first)) == "utf-8-sig":
-        return itertools.chain([first.removeprefix(codecs.BOM_UTF8)], rest)
-    texts = codecs.iterdecode(itertools.chain([first], rest), encoding, "replace")
-    return (text.encode() for text in texts)
+    blocks = itertools.chain([first], rest)
+    if (encoding := json.detect_encoding(first)) == "utf-8":
+        return blocks
+    return (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))

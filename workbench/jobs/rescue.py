@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-import os
 import shlex
 import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from workbench.files import make_private_folder, write_whole
 from workbench.formats.bundle import BundledRun, write_bundle
 from workbench.jobs.job import new_id
 from workbench.records.errors import BadInput
@@ -50,19 +50,7 @@ def _analysed(run: Run, chunks: list[bytes]) -> Run:
 def _save(name: str, data: bytes) -> Path | None:
     for folder in (lambda: platformdirs.user_data_path("workbench") / "unstored", tempfile.gettempdir, Path.cwd):
         with contextlib.suppress(OSError):
-            return _write(Path(folder(), name), data)
+            make_private_folder((path := Path(folder(), name)).parent)
+            write_whole(path, data, overwrite=False, private=True)  # it holds source, and may lie in /tmp
+            return path
     return None
-
-
-def _write(path: Path, data: bytes) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)  # it holds source, and may lie in /tmp
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-    except OSError:
-        path.unlink()
-        raise
-    return path

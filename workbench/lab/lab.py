@@ -381,8 +381,6 @@ class Lab:
             return self.store, prefix
         found: dict[str, Store | Recorded] = dict.fromkeys(self._demos().ids(prefix), self._demos())
         found.update(dict.fromkeys(stored, self.store))
-        if not found and (successor := self._demos().successor(prefix)):
-            return self._demos(), successor
         if not found:
             raise BadInput(f"There is no run {prefix!r}. `workbench list` shows the stored runs.")
         if prefix not in found and len(found) > 1:

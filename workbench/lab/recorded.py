@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import threading
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.store.rows import moment, summarise
 
-EARLIER_IDS = "earlier_ids.toml"
 _LOG = logging.getLogger(__name__)
 
 
@@ -22,7 +20,6 @@ class Recorded:
     """It answers as the store does."""
 
     def __init__(self, *folders: Path) -> None:
-        self._folders = folders
         self.bundles: dict[Path, list[str]] = {}  # the ids in each
         self._items: dict[str, BundledRun] = {}
         self._runs: dict[str, Run] = {}
@@ -33,15 +30,6 @@ class Recorded:
                 self._items, self.bundles[path] = self._items | items, list(items)
             except BadInput as error:
                 _LOG.warning("A recorded run is left out. %s", error)
-
-    def successor(self, prefix: str) -> str | None:
-        """The run that now stands where an earlier version shipped this one, so that links to that still open."""
-        paths = [path for folder in self._folders if (path := folder / EARLIER_IDS).exists()]
-        earlier = {old: place for path in paths for old, place in tomllib.loads(path.read_text()).items()}
-        by_name = {path.stem: ids for path, ids in self.bundles.items()}
-        places = [place for old, place in earlier.items() if old.startswith(prefix)]
-        found = {run_id for name, index in places for run_id in by_name.get(name, [])[index : index + 1]}
-        return found.pop() if len(found) == 1 else None
 
     def in_folder(self, folder: Path) -> dict[str, list[Run]]:
         """By the name of their bundle."""

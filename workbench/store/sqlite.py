@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from workbench.files import PRIVATE_FILE, make_private_folder
 from workbench.store import database
 
 _ELSEWHERE = "set WORKBENCH_STORE to another file"
@@ -59,9 +60,11 @@ class Sqlite(database.Database):
     def _alone(self, work: Callable[[sa.Connection], None]) -> None:
         import filelock
 
-        self._file.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(self._file.parent)
         # SQLite does not wait for its turn to change the journal mode, so first openers queue on a file lock.
-        with filelock.FileLock(f"{self._file}.lock", timeout=database.BUSY_TIMEOUT_S):
+        with filelock.FileLock(f"{self._file}.lock", timeout=database.BUSY_TIMEOUT_S, mode=PRIVATE_FILE):
+            if not self._file.exists():
+                self._file.touch(PRIVATE_FILE)  # it holds source and logs. SQLite gives its side files this mode too
             with self._engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self._transaction() as connection:

@@ -20,10 +20,13 @@ from workbench.charts.timings import mode_name, timings_chart
 from workbench.formats.exports.kinds import EXPORT_FORMATS
 from workbench.formats.exports.subject import Subject
 from workbench.records.errors import WorkbenchError
+from workbench.records.text import printable, printable_line
 
 _WIDTH_PX = 1040
 _MOST_TOTALS = 40
 _LOG_CHARACTERS = 20_000
+_LONGEST_LABEL = 160
+_BEYOND_UTF16_UNIT = re.compile("[\U00010000-\U0010ffff]")
 _FONT = "Helvetica, Arial, Liberation Sans, sans-serif"  # the widths that the renderer lays text out by
 _THEME = {
     "font": _FONT,
@@ -44,7 +47,7 @@ def write_report(subjects: Iterable[Subject]) -> bytes:
     page = pages.get_template("report.html").render(
         sections=sections, catalogue=CATALOGUE, palette=palette, holds=holds
     )
-    return page.encode(errors="replace")
+    return printable(page).encode()
 
 
 def _quoting(message: str) -> Markup:
@@ -87,6 +90,14 @@ def _svg(chart: alt.LayerChart, number: int) -> Markup:
     except ImportError:
         raise WorkbenchError("An HTML report needs vl-convert. Install it: `pip install vl-convert-python`.") from None
     spec = chart.to_dict(validate=False) | {"config": _THEME, "background": "transparent"}
+    spec["datasets"] = {name: list(map(_drawable, rows)) for name, rows in spec["datasets"].items()}
     drawing = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     # Vega escapes all text. But it numbers each drawing's clip paths from 1, and one page has one set of ids.
     return Markup(re.sub(r'(?<=id=")(?=clip\d)|(?<=url\(#)(?=clip\d)', f"chart{number}-", drawing))
+
+
+def _drawable(row: dict[str, Any]) -> dict[str, Any]:
+    """vl-convert measures each text as XML, and aborts the process on a character that XML cannot hold. It also fails
+    where Vega cuts a label within a surrogate pair, and takes minutes over a very long one."""
+    texts = {key: printable_line(value[:_LONGEST_LABEL]) for key, value in row.items() if isinstance(value, str)}
+    return row | {key: _BEYOND_UTF16_UNIT.sub("?", text) for key, text in texts.items()}

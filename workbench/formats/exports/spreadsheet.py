@@ -13,6 +13,7 @@ from workbench.analysis.names import shorten
 from workbench.analysis.timeline.captions import op_name
 from workbench.formats.exports.subject import Subject
 from workbench.records.tables import OpKind
+from workbench.records.text import printable_line
 
 COLUMNS = (
     *("run", "experiment", "settings", "gpu", "verdict", "record", "name", "kind", "message", "source"),
@@ -20,7 +21,7 @@ COLUMNS = (
     *("mode", "method", "median_us", "low_us", "high_us", "p25_us", "p75_us", "count", "trusted"),
     *("role", "device", "stream", "start_us", "duration_us", "spin_us"),
 )
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _Row = dict[str, object]
 
 
@@ -39,7 +40,7 @@ def write_csv(subjects: Iterable[Subject]) -> bytes:
 def _cell(value: object) -> object:
     """A spreadsheet runs a cell that begins like a formula. After an apostrophe it is text."""
     if isinstance(value, str):
-        value = value.replace("\0", "")
+        value = printable_line(value)
         return f"'{value}" if _FORMULA.match(value) else value
     return str(value).lower() if isinstance(value, bool) else value
 

@@ -4,13 +4,13 @@ import hashlib
 import importlib
 import re
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 
 import platformdirs
 
+from workbench.files import make_private_folder, write_whole
 from workbench.records.errors import WorkbenchError
 
 
@@ -45,7 +45,5 @@ def _write(path: Path, text: str) -> None:
     data = text.encode()
     if path.is_file() and path.read_bytes() == data:
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-        draft.write(data)
-    Path(draft.name).replace(path)
+    make_private_folder(path.parent)
+    write_whole(path, data)
