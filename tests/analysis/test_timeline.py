@@ -94,7 +94,7 @@ def test_what_is_too_deep_to_stack_is_counted():
 
 
 def test_a_range_round_a_replay_shows_in_its_panel_and_a_lane_out_of_view_says_so():
-    ranges = np.array([(0, 1, 0, 50_000, 0), (0, 1, 100, 200, 0)], RANGES)
+    ranges = np.array([(0, 1, 0, 50_000, 0, 0), (0, 1, 100, 200, 0, 0)], RANGES)
     calls = _calls((CallKind.GRAPH_LAUNCH, 10_000, 1))
     timeline = _timeline(ranges=ranges, calls=calls, ops=_ops([12_000], 1_000, correlation=1))
     scene = timeline.scene(timeline.opening(), (1, 4))

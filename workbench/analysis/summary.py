@@ -17,7 +17,7 @@ from workbench.analysis.words import count, microseconds
 from workbench.records.events import CaptureError, Graph, Intent, Limit, Regions, TraceEnd, Untimed
 from workbench.records.plan_text import verdict as plan_verdict
 from workbench.records.recording import Recording
-from workbench.records.summary import Finding, Summary, Verdict
+from workbench.records.summary import Finding, ProcessInfo, Summary, Verdict
 
 ANALYSER_VERSION = 4  # raise it whenever the same recording would get another summary
 MOST_OF_ONE_CODE = 25
@@ -51,6 +51,7 @@ def analyse(recording: Recording) -> Summary:
         timings=timings(recording, verdict),
         checks=checks(recording, accounting, judgement, findings),
         limits=(gaps if verdict != "uncapturable" else []) + _limits(recording) + left_out,
+        processes=[ProcessInfo(each.pid, each.rank, each.command) for each in recording.processes],
     )
 
 

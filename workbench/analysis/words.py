@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from workbench.records.events import Process
 from workbench.records.recording import Recording
 
 
@@ -23,3 +24,9 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     """Such as "a", "a and b", or "a, b, c and 2 more"."""
     *others, last = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def process_name(process: Process) -> str:
+    if process.rank is not None:
+        return f"rank {process.rank}"
+    return f"process {process.number if process.pid is None else process.pid}"

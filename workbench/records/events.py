@@ -42,6 +42,15 @@ class Environment(Event, frozen=True):
     versions: dict[str, str] = {}
 
 
+class Process(Event, frozen=True):
+    """A process that used a GPU. Numbers count from 0, and a later event of the same number replaces this one."""
+
+    number: int
+    pid: int | None = None
+    rank: int | None = None
+    command: list[str] | None = None
+
+
 class Source(Event, frozen=True):
     """One of the user's files as it was at the time. It is for reading, and is never executed."""
 
@@ -88,6 +97,14 @@ class Rows(Event, frozen=True):
     ops: dict[str, bytes] = {}
     calls: dict[str, bytes] = {}
     ranges: dict[str, bytes] = {}
+
+
+class Window(Event, frozen=True):
+    """A stretch in which every launch of a process was recorded. A recording with none is one such stretch."""
+
+    start_ns: int
+    end_ns: int
+    process: int = 0
 
 
 class TraceEnd(Event, frozen=True):

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from workbench.records.errors import BadInput
-from workbench.records.events import Event, Rows, Site, Source
+from workbench.records.events import Event, Process, Rows, Site, Source
 from workbench.records.tables import CALLS, NAME_COLUMNS, OPS, RANGES, Table, pack, unpack
 
 _E = TypeVar("_E", bound=Event)
@@ -98,6 +98,12 @@ class Recording:
 
     def last(self, kind: type[_E]) -> _E | None:
         return self._facts[kind][-1] if kind in self._facts else None
+
+    @property
+    def processes(self) -> list[Process]:
+        """In order of their numbers."""
+        latest = {process.number: process for process in self.all(Process)}
+        return [latest[number] for number in sorted(latest)]
 
     @property
     def names(self) -> list[str]:

@@ -19,6 +19,14 @@ class Finding(msgspec.Struct, frozen=True):
     evidence: list[str] = []
     graph: int | None = None
     at_ns: int | None = None  # where the timeline shows it
+    process: int | None = None  # a position in the run's `processes`: the first of those that have this finding
+    processes: list[int] = []  # all of them
+
+
+class ProcessInfo(msgspec.Struct, frozen=True):
+    pid: int | None = None
+    rank: int | None = None
+    command: list[str] | None = None
 
 
 class Launches(msgspec.Struct, frozen=True):
@@ -62,3 +70,4 @@ class Summary(msgspec.Struct, frozen=True):
     timings: list[Timing] = []
     checks: list[Check] = []
     limits: list[str] = []  # what the evidence cannot show, and methods that could not run
+    processes: list[ProcessInfo] = []

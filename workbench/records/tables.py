@@ -1,7 +1,7 @@
 """The three columnar tables of a recording: GPU operations, host calls and named ranges.
 
 Times are nanoseconds on one clock. `name` and `kernel` index the recording's names, where 0 is the empty name.
-`site` is the id of a `Site`, and 0 where the line is not known.
+`site` is the id of a `Site`, and 0 where the line is not known. `process` is the number of a `Process`.
 """
 
 from enum import IntEnum
@@ -54,6 +54,7 @@ OPS = np.dtype(
         ("grid", "<i4", (3,)),
         ("block", "<i4", (3,)),
         ("bytes", "<i8"),
+        ("process", "<i2"),
     ]
 )
 CALLS = np.dtype(
@@ -69,9 +70,12 @@ CALLS = np.dtype(
         ("graph", "<i4"),  # the number of the graph that it begins, ends or launches; 0 if not known
         ("prologue", "?"),  # made by the framework's replay function, ahead of the graph launch
         ("result", "<i4"),  # the CUDA error code
+        ("process", "<i2"),
     ]
 )
-RANGES = np.dtype([("kind", "u1"), ("name", "<i4"), ("start_ns", "<i8"), ("end_ns", "<i8"), ("thread", "<i8")])
+RANGES = np.dtype(
+    [("kind", "u1"), ("name", "<i4"), ("start_ns", "<i8"), ("end_ns", "<i8"), ("thread", "<i8"), ("process", "<i2")]
+)
 
 PROCESS_SHIFT = 32  # CUPTI's correlation ids have 32 bits. A trace of several processes numbers them above those
 NAME_COLUMNS = ("name", "kernel")

@@ -1,8 +1,8 @@
 """Everything that a timeline can draw, in one table, ordered so that any call's bars are one slice of it.
 
 Columns: `at_ns` (when the host asked for it, which decides the call that it belongs to), `start_ns`, `end_ns`,
-`track`, `place` (a thread, or a device and stream), `paint`, `row` (in the recording's table for that track)
-and `count` (the things that it stands for).
+`process`, `track`, `place` (a thread, or a device and stream), `paint`, `row` (in the recording's table for that
+track) and `count` (the things that it stands for).
 """
 
 from enum import IntEnum, StrEnum
@@ -19,6 +19,7 @@ from workbench.records.tables import CallKind, RangeKind
 
 STREAM_BITS = 48  # of a GPU `place`; the device is above them
 _MOST_OUTLINES = 200_000
+_TYPES = {"process": "i2", "track": "i1", "paint": "i1", "row": "i4", "count": "i4", "place": "i8"}
 
 
 class Track(IntEnum):
@@ -63,7 +64,7 @@ def all_bars(recording: Recording, accounting: Accounting) -> pd.DataFrame:
 def _bars(start_ns: NDArray[Any], end_ns: NDArray[Any], **columns: Any) -> pd.DataFrame:
     defaults = {"at_ns": start_ns, "row": np.arange(len(start_ns)), "count": 1, "place": 0}
     frame = pd.DataFrame({"start_ns": start_ns, "end_ns": np.maximum(start_ns, end_ns), **defaults, **columns})
-    return frame.astype({"track": np.int8, "paint": np.int8, "row": np.int32, "count": np.int32, "place": np.int64})
+    return frame.astype(_TYPES)
 
 
 def _ranges(recording: Recording) -> pd.DataFrame:
@@ -72,6 +73,7 @@ def _ranges(recording: Recording) -> pd.DataFrame:
     return _bars(
         ranges["start_ns"],
         ranges["end_ns"],
+        process=ranges["process"],
         track=np.where(users, Track.RANGES, Track.STEPS),
         place=np.where(users, ranges["thread"], 0),
         paint=PAINTS.index(Paint.OTHER),
@@ -82,7 +84,14 @@ def _calls(recording: Recording, accounting: Accounting) -> pd.DataFrame:
     calls = recording.calls
     working = np.isin(calls["kind"], (*WORK, CallKind.GRAPH_LAUNCH)) & (calls["result"] == 0)
     paint = np.where(working, _PAINT_OF_ROLE[accounting.call_role], PAINTS.index(Paint.OTHER))
-    return _bars(calls["start_ns"], calls["end_ns"], track=Track.HOST, place=calls["thread"], paint=paint)
+    return _bars(
+        calls["start_ns"],
+        calls["end_ns"],
+        process=calls["process"],
+        track=Track.HOST,
+        place=calls["thread"],
+        paint=paint,
+    )
 
 
 def _ops(recording: Recording, accounting: Accounting) -> pd.DataFrame:
@@ -92,6 +101,7 @@ def _ops(recording: Recording, accounting: Accounting) -> pd.DataFrame:
         ops["start_ns"],
         ops["end_ns"],
         at_ns=np.where(accounting.op_call >= 0, launched_ns, ops["start_ns"]),
+        process=ops["process"],
         track=Track.GPU,
         place=ops["device"].astype(np.int64) << STREAM_BITS | ops["stream"] & (1 << STREAM_BITS) - 1,
         paint=_PAINT_OF_ROLE[accounting.op_role],
@@ -124,6 +134,7 @@ def _outlines_of(recording: Recording, accounting: Accounting, capture: int, dro
         at_ns=np.repeat(recording.calls["start_ns"][accounting.replays[replays]], len(dropped)),
         row=np.tile(dropped, len(replays)),
         count=count,
+        process=recording.ops["process"][dropped[0]],
         track=Track.MISSING,
         paint=PAINTS.index(Paint.MISSING),
     )

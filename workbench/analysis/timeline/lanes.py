@@ -1,19 +1,39 @@
-"""Lanes: one for each thread and stream of a panel, with overlapping bars stacked."""
+"""Lanes: one for each thread and stream of a panel, grouped by process, with overlapping bars stacked."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from workbench.analysis.timeline.bars import STREAM_BITS, Track
+from workbench.analysis.words import process_name
+from workbench.records.events import Process
 
 _MOST_LANES = {Track.STEPS: 1, Track.RANGES: 4, Track.HOST: 4, Track.GPU: 8, Track.MISSING: 1}
 _NAMES = {Track.STEPS: "Calls", Track.RANGES: "Ranges", Track.HOST: "Host", Track.MISSING: "Not in graph"}
 _DEEPEST = 8
 
 
-def assign(bars: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The bars with a `lane`, and each lane's name. The quietest of many threads or streams share a lane."""
+def assign(bars: pd.DataFrame, processes: Sequence[Process] = ()) -> tuple[pd.DataFrame, list[str]]:
+    """The bars with a `lane`, and each lane's name. With several processes, each has a group of lanes."""
     track, place = bars["track"].to_numpy(), bars["place"].to_numpy()
-    lane, names = np.zeros(len(bars), np.int32), list[str]()
+    if len(processes) < 2:
+        lane, names = _lanes(track, place)
+        return bars.assign(lane=lane), names
+    lane, names = np.zeros(len(bars), np.int32), []
+    for process in sorted(processes, key=lambda each: (each.rank is None, each.rank or 0)):
+        own = bars["process"].to_numpy() == process.number
+        own_lane, own_names = _lanes(track[own], place[own])
+        lane[own] = own_lane + len(names)
+        names += [f"{process_name(process).capitalize()} · {name}" for name in own_names]
+    return bars.assign(lane=lane), names
+
+
+def _lanes(track: NDArray[Any], place: NDArray[Any]) -> tuple[NDArray[np.int32], list[str]]:
+    """The quietest of many threads or streams share a lane."""
+    lane, names = np.zeros(len(track), np.int32), list[str]()
     for kind in Track:
         own = track == kind
         which, places = pd.factorize(place[own], sort=True)
@@ -24,7 +44,7 @@ def assign(bars: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         lane_of[kept] = np.arange(len(kept))
         lane[own] = len(names) + lane_of[which]
         names += _names(kind, places[kept].tolist(), len(places) - len(kept))
-    return bars.assign(lane=lane), names
+    return lane, names
 
 
 def _names(track: Track, places: list[int], others: int) -> list[str]:

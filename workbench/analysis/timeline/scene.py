@@ -43,7 +43,7 @@ class Layout:
 
     def __init__(self, recording: Recording, panels: Sequence[pd.DataFrame]) -> None:
         self._recording = recording
-        self.bars, self._lanes = _in_lanes(panels)
+        self.bars, self._lanes = _in_lanes(recording, panels)
         self._edges = np.cumsum([len(bars) for bars in panels])[:-1]
         self._paints = tuple(PAINTS[paint] for paint in np.flatnonzero(np.bincount(self.bars["paint"])))
         self._recorded = self.bars["track"].between(Track.HOST, Track.GPU).to_numpy()
@@ -85,10 +85,10 @@ def _side(all_later: bool, all_earlier: bool) -> str:
     return "later" if all_later else "earlier" if all_earlier else "earlier or later"
 
 
-def _in_lanes(panels: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _in_lanes(recording: Recording, panels: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
     parts, rows = [], list[tuple[int, str]]()
     for panel, bars in enumerate(panels):
-        placed, names = lanes.assign(bars)
+        placed, names = lanes.assign(bars, recording.processes)
         parts.append(placed.assign(lane=placed["lane"] + len(rows)))
         rows += [(panel, name) for name in names]
     return pd.concat(parts, ignore_index=True), pd.DataFrame(rows, columns=["panel", "name"]).astype({"panel": int})

@@ -76,7 +76,7 @@ class RowWriter:
     def _take(self, rows: collections.deque[tuple[Any, ...]], dtype: np.dtype[Any]) -> Table:
         taken = [rows.popleft() for _ in range(len(rows))]
         index = self.names.index
-        return np.array([tuple(index(v) if isinstance(v, str) else v for v in row) for row in taken], dtype)
+        return np.array([tuple(index(v) if isinstance(v, str) else v for v in (*row, 0)) for row in taken], dtype)
 
     def _ops(self, records: Table) -> Table:
         correlations, places = np.unique(records["correlation_id"], return_inverse=True)
