@@ -1,6 +1,7 @@
 """A store that fails under a live run, and a supervisor that is killed over one."""
 
 import errno
+import os
 import shlex
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import psutil
 import pytest
 from sqlalchemy import event
 
-from workbench.jobs import child, rescue
+from workbench.jobs import child
 from workbench.lab import Lab
 from workbench.records.errors import StoreError
 from workbench.records.events import Stage
@@ -83,7 +84,7 @@ def test_with_no_room_anywhere_it_says_so_and_leaves_no_half_of_a_file(lab, gate
         raise OSError(errno.ENOSPC, "No space left on device")
 
     run_id, release = gated
-    monkeypatch.setattr(rescue.os, "fsync", no_room)
+    monkeypatch.setattr(os, "fsync", no_room)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     fill(lab)
