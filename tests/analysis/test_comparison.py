@@ -78,8 +78,8 @@ def test_the_gate_says_when_it_cannot_tell(lab):
     run = dataclasses.replace(bundle("tiny_dropout")[0].run, id="slower")
     lab.store_run(run, map(slower, events("tiny_dropout")))
     done = CliRunner().invoke(app, ["compare", bundle("tiny_dropout")[0].run.id, "slower", "--fail-if-slower", "5%"])
-    assert done.exit_code == 0
-    assert "Cannot tell: slower read 6.0% slower by wall" in done.stderr
+    assert done.exit_code == 3
+    assert "Cannot tell: slower read 6.0% slower by wall" in done.stderr and "five runs" in done.stderr
 
 
 def test_another_cache_policy_or_source_gets_a_warning(lab):

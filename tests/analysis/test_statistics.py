@@ -63,7 +63,7 @@ def test_the_luck_of_a_process_is_not_called_a_difference():
     assert np.mean(called) <= 0.05 < 0.5 < np.mean(naive)
 
 
-@given(st.floats(1, 100), st.floats(1, 20), st.floats(2, 20), st.floats(2, 20))
+@given(st.floats(1, 100), st.floats(1, 20), st.floats(4, 8), st.floats(4, 8))
 def test_a_slower_host_is_not_a_slower_step(device_us, launches, one_us, other_us):
     one, other = (timed([device_us + launches * us] * 50, device_us, pace_us=us) for us in (one_us, other_us))
     assert ratio(one, other).outcome in ("same", "ambiguous")
@@ -153,6 +153,14 @@ def test_drift_that_two_interleaved_series_share_cancels():
 @pytest.mark.parametrize("repeats", [5, 20])
 def test_the_spread_of_a_few_repeats_covers_the_next_run(repeats):
     runs = np.random.default_rng(repeats).normal(100, 3, (2000, repeats + 1))
-    covered = [abs(row[0] - 100) <= 1.96 * observed_spread_us(row[1:]) for row in runs]
+    spreads_us = [observed_spread_us(row[1:], 100) for row in runs]
+    covered = [abs(row[0] - 100) <= 1.96 * us for row, us in zip(runs, spreads_us, strict=True) if us]
+    assert len(covered) > 0.95 * len(runs)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
-    assert observed_spread_us(runs[0, :4]) is None
+    assert observed_spread_us(runs[0, :4], 100) is None
+
+
+def test_a_candidates_own_slow_tail_or_slow_launches_do_not_excuse_it():
+    before = timed([100] * 21, pace_us=5)
+    assert ratio(before, timed([200] * 11 + [5000] * 10, pace_us=5)).outcome == "slower"
+    assert ratio(before, timed([1000] * 21, pace_us=50)).outcome == "slower"

@@ -1,6 +1,7 @@
 """Runs side by side. The first is the baseline, and an untrusted time enters no ratio."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -118,47 +119,20 @@ def _with_copies(reading: Reading, recording: Recording) -> Reading:
 
 
 def with_observed_spread(run: Run, repeats: Sequence[Run]) -> Run:
-    """The run with the spread that its repeats show, itself among them, in place of the allowance for any machine."""
+    """The run with the spread that its repeats show, in the order in which they ran.
+
+    That may only narrow the allowance for any machine: a wide spread may be a change that the source does not show.
+    """
     others, timings = [_timings(repeat) for repeat in repeats], []
     for key, timing in _timings(run).items():
-        spread_us = observed_spread_us([other[key].median_us for other in others if key in other])
-        timings.append(msgspec.structs.replace(timing, spread_us=spread_us or timing.spread_us))
+        spread_us = observed_spread_us([other[key].median_us for other in others if key in other], timing.median_us)
+        timings.append(msgspec.structs.replace(timing, spread_us=min(spread_us or math.inf, timing.spread_us)))
     return dataclasses.replace(run, summary=msgspec.structs.replace(run.summary, timings=timings))
 
 
 def main_mode(run: Run) -> str:
     """The mode that the run is about."""
     return run.config.graph if run.config and run.config.graph != "off" else EAGER
-
-
-def regressions(runs: Sequence[Run], rows: Sequence[Reading], limit: float) -> list[str]:
-    """Why a gate at `limit` (0.05 for 5%) fails: a run's own mode is surely slower, and by more than that.
-
-    A run that cannot be compared fails it too.
-    """
-    reasons = []
-    for run in runs[1:]:
-        own = (row for row in rows if row.run == run.id and row.timing.mode == main_mode(run))
-        ratios = {row.timing.method: row.against_baseline for row in own if row.against_baseline}
-        if not ratios:
-            reasons.append(f"{run.id} has no trusted time that can be compared with the baseline's.")
-        reasons += [
-            f"{run.id} is {result.value - 1:.1%} slower by {method} ({result.low - 1:.1%} to {result.high - 1:.1%})."
-            for method, result in ratios.items()
-            if result.low > 1 and result.value > 1 + limit
-        ]
-    return reasons
-
-
-def doubts(runs: Sequence[Run], rows: Sequence[Reading], limit: float) -> list[str]:
-    """Readings beyond the limit that do not fail the gate, since the luck of a process could explain them."""
-    modes = {run.id: main_mode(run) for run in runs[1:]}
-    return [
-        f"{row.run} read {result.value - 1:.1%} slower by {row.timing.method}, which is within the spread between runs."
-        for row in rows
-        if row.timing.mode == modes.get(row.run) and (result := row.against_baseline)
-        if result.low <= 1 < result.value - limit
-    ]
 
 
 def _timings(run: Run) -> dict[tuple[str, str], Timing]:

@@ -22,6 +22,8 @@ _DEVICE_SPREAD = 0.005
 _HOST_SPREAD = 0.2  # a core that shares its cycles runs the same launch 1.5 times slower
 _PACED_SPREAD = 0.1  # what is left of that between processes whose hosts launched at one pace
 _KERNEL_SPREAD_US = 0.04  # a kernel of 1 µs reads up to three ticks apart in two processes
+_MOST_PACE = 2.0  # a host's own pace moves by less. Beyond that, it is the step that slows the launches
+_CHANGE = 8  # a jump between two repeats of so many times the usual one is a change, and not luck
 
 
 class Ratio(msgspec.Struct, frozen=True):
@@ -31,6 +33,7 @@ class Ratio(msgspec.Struct, frozen=True):
     low: float
     high: float
     outcome: Outcome
+    sampled_high: float = 0.0  # the top of the interval from the samples alone, with no allowance between processes
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -77,19 +80,20 @@ def ratio(baseline: Timing, candidate: Timing, *, same_process: bool = False) ->
     if same_process:
         spreads_us = [0.0, 0.0]
     elif baseline.pace_us and candidate.pace_us:
-        pace_us = math.sqrt(baseline.pace_us * candidate.pace_us)
-        values.append(_at_pace_us(candidate, pace_us) / _at_pace_us(baseline, pace_us))
+        half = math.sqrt(min(max(candidate.pace_us / baseline.pace_us, 1 / _MOST_PACE), _MOST_PACE))
+        values.append(_paced_us(candidate, 1 / half) / _paced_us(baseline, half))
         spreads_us = [min(t.spread_us, process_spread_us(t.median_us, t.device_us, _PACED_SPREAD)) for t in pair]
     else:
         spreads_us = [timing.spread_us for timing in pair]
-    margin = math.hypot(*map(_margin, pair, spreads_us))
-    low, high = min(values) / (1 + margin), max(values) * (1 + margin)
-    return Ratio(values[0], low, high, _outcome(values[0], low, high))
+    low = min(values) / (1 + _margin(candidate, baseline, spreads_us[::-1]))
+    high = max(values) * (1 + _margin(baseline, candidate, spreads_us))
+    sampled_high = values[0] * (1 + _margin(baseline, candidate, [0.0, 0.0]))
+    return Ratio(values[0], low, high, _outcome(values[0], low, high), sampled_high)
 
 
-def _at_pace_us(timing: Timing, pace_us: float) -> float:
+def _paced_us(timing: Timing, factor: float) -> float:
     host_us = max(0.0, timing.median_us - timing.device_us)
-    return timing.median_us + host_us * (pace_us / (timing.pace_us or pace_us) - 1)
+    return timing.median_us + host_us * (factor - 1)
 
 
 def interleaved_ratio(baseline_us: Sequence[float], candidate_us: Sequence[float]) -> Ratio | None:
@@ -101,21 +105,32 @@ def interleaved_ratio(baseline_us: Sequence[float], candidate_us: Sequence[float
     value = float(np.median(candidate_us) / np.median(baseline_us))
     low, high = _order_interval(np.divide(sides[1], sides[0]))
     low, high = min(low, value), max(high, value)
-    return Ratio(value, low, high, _outcome(value, low, high))
+    return Ratio(value, low, high, _outcome(value, low, high), high)
 
 
-def observed_spread_us(medians_us: Sequence[float]) -> float | None:
-    """From repeats of one run, widened as Student's t is for so few. None if there are too few to go by."""
-    if (freedom := len(medians_us) - 1) < _FEWEST_REPEATS - 1:
+def observed_spread_us(medians_us: Sequence[float], median_us: float) -> float | None:
+    """The spread of a time of `median_us`, from its repeats in order. None if there are too few to go by.
+
+    Where the level jumps, something changed, such as an imported kernel. Each stretch between jumps is taken about its
+    own mean, and the result is widened as Student's t is for so few.
+    """
+    logs = np.log([us for us in medians_us if us > 0])
+    if len(logs) < _FEWEST_REPEATS:
         return None
+    jumps = np.abs(np.diff(logs))
+    stretches = np.split(logs, 1 + np.flatnonzero(jumps > max(_CHANGE * float(np.median(jumps)), SAME_WITHIN)))
+    if (freedom := len(logs) - len(stretches)) < _FEWEST_REPEATS - 1:
+        return None
+    share = math.sqrt(sum(float(np.square(each - each.mean()).sum()) for each in stretches) / freedom)
     widening = 1 + (2.4 / freedom + 3.5 / freedom**2) / _Z95
-    least_us = math.hypot(_DEVICE_SPREAD * min(medians_us), _TICK_US / 2)
-    return max(float(np.std(medians_us, ddof=1)) * widening, least_us)
+    return max(share * widening * median_us, math.hypot(_DEVICE_SPREAD * median_us, _TICK_US / 2))
 
 
-def _margin(timing: Timing, spread_us: float) -> float:
-    within_us = max(timing.high_us - timing.median_us, timing.median_us - timing.low_us)
-    return math.hypot(within_us, _Z95 * spread_us) / timing.median_us
+def _margin(lower: Timing, higher: Timing, spreads_us: Sequence[float]) -> float:
+    """As a share: by how much one time may be lower than it read, and the other higher."""
+    down = math.hypot(lower.median_us - lower.low_us, _Z95 * spreads_us[0]) / lower.median_us
+    up = math.hypot(higher.high_us - higher.median_us, _Z95 * spreads_us[1]) / higher.median_us
+    return math.hypot(down, up)
 
 
 def _outcome(value: float, low: float, high: float) -> Outcome:

@@ -17,7 +17,7 @@ from workbench.records.masking import masked_parameters
 def compare(
     run_ids: Annotated[list[str], typer.Argument(metavar="ID ID...", help="The baseline, then the others.")],
     fail_if_slower: Annotated[
-        str | None, typer.Option(metavar="PERCENT", help="Exit 1 if a run is surely slower by more, such as 5%.")
+        str | None, typer.Option(metavar="PERCENT", help="Exit 1 if slower by more, such as 5%; 3 if unsure.")
     ] = None,
     methods: Annotated[
         list[str] | None, typer.Option("--method", "--methods", metavar="M[,M]", help="Compare by these only.")
@@ -27,7 +27,7 @@ def compare(
     """Set runs side by side, against the first."""
     import msgspec
 
-    from workbench.analysis.comparison import doubts, regressions
+    from workbench.analysis.gate import Gate, gate
     from workbench.cli.timing_report import comparison_report
 
     if len(run_ids) < 2:
@@ -41,17 +41,16 @@ def compare(
             raise BadInput(f"No run was timed by {', '.join(sorted(missing))}. They have: {', '.join(sorted(taken))}.")
         kept = [reading for reading in comparison.readings if reading.timing.method in chosen]
         comparison = msgspec.structs.replace(comparison, readings=kept)
-    failures = [] if limit is None else regressions(runs, comparison.readings, limit)
-    unsure = [] if limit is None else doubts(runs, comparison.readings, limit)
+    outcome = Gate() if limit is None else gate(runs, comparison, limit)
     if as_json:
-        print_json(msgspec.structs.asdict(comparison) | {"failures": failures, "doubts": unsure})
+        print_json(msgspec.structs.asdict(comparison) | msgspec.structs.asdict(outcome))
     else:
         show(*comparison_report(runs, comparison))
-    for doubt in unsure:
-        tell(f"Cannot tell: {doubt} Time by cupti too, or store five runs of each, which measures that spread.")
-    for failure in failures:
+    for doubt in outcome.doubts:
+        tell(f"Cannot tell: {doubt}")
+    for failure in outcome.failures:
         tell(f"Failed: {failure}")
-    raise typer.Exit(int(bool(failures)))
+    raise typer.Exit(outcome.exit_code)
 
 
 def rerun(

@@ -27,11 +27,10 @@ def compare_runs(lab: "Lab", run_ids: Sequence[str]) -> Comparison:
 
 
 def _repeats(lab: "Lab", run: Run, recording: Recording) -> list[Run]:
-    """Timed runs of the same config and source, on the same GPU and versions."""
+    """Finished runs of the same config and source, on the same GPU and versions, newest first."""
     if not run.summary.timings:
         return []
     stored = lab.runs(name=run.name, gpu=run.environment.gpu, limit=_SEARCHED)
-    alike = [
-        each for each in stored if (each.config, each.environment.versions) == (run.config, run.environment.versions)
-    ]
+    same = "done", run.config, run.environment.versions
+    alike = [each for each in stored if (each.status, each.config, each.environment.versions) == same]
     return [each for each in alike[:_MOST_REPEATS] if lab.recording(each.id).sources == recording.sources]
