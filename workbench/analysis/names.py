@@ -43,10 +43,7 @@ def shorten(symbol: str) -> str:
 
 
 def _function_name(signature: str) -> str:
-    head = signature
-    while (stripped := re.sub(r"<[^<>]*>", "", head)) != head:
-        head = stripped
-    name = re.split(r"::|\s", head.partition("(")[0].strip())[-1] or signature
+    *scopes, name = _qualified_name(signature).split("::")
     if not _WRAPPERS.search(name):
         return name
     arguments = signature.partition(name + "<")[2]
@@ -55,4 +52,14 @@ def _function_name(signature: str) -> str:
             element = re.match(r"<(?:c10::)?(\w+)>", arguments[match.end() :])
             return match[0] + (f"<{element[1]}>" if element else "")
     inner = re.match(r"(?:\w+::)*(cutlass\w+)", arguments) or _HOLDS_LAMBDA.search(arguments)
-    return inner[1] if inner else name
+    return inner[1] if inner else f"{scopes[-1]}::{name}" if scopes and name.lower() == "kernel" else name
+
+
+def _qualified_name(signature: str) -> str:
+    """Without the return type and the arguments. Parentheses go first, since `>` within them is a comparison."""
+    head = re.sub(r"->|(?<=\)) ?[<>]=", ".", signature)
+    for group, left in ((r"\([^()]*\)", "\0"), (r"<[^<>]*>", "")):
+        while (stripped := re.sub(group, left, head)) != head:
+            head = stripped
+    head = re.sub(r"^.*::type[ *&]+|decltype ?\0", "", head)
+    return (re.split(r"[\0(<]", head)[0].split() or [signature])[-1].lstrip("*&") or signature
