@@ -215,3 +215,45 @@ def test_a_damaged_set_is_read_or_refused(tmp_path, data):
         assert str(tmp_path) in str(error)
     else:
         assert found.definition.name == found.solution.definition
+
+
+def test_integer_inputs_take_the_chosen_precision_as_in_kernelbench(lab, write_experiment):
+    path = write_experiment("problem", PROBLEM.replace("torch.randn(batch, *shape, width)", "torch.arange(width)"))
+
+    dtypes = [str(build(lab, path, precision=each).inputs[0].dtype) for each in ("fp16", "as-written")]
+
+    assert dtypes == ["torch.float16", "torch.int64"]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "wrong_rows", "off_by", "matches"),
+    [
+        ("moe", 5, 9, True),
+        ("moe", 6, 9, False),
+        ("gemm", 1, 9, False),
+        ("gemm", 100, 0.009, True),
+        ("gemm", 1, 0.015, False),
+    ],
+)
+def test_entries_match_by_flashinfer_benchs_rule(lab, tmp_path, op_type, wrong_rows, off_by, matches):
+    import torch
+
+    from workbench.probe.check.differences import row_errors, tolerances
+
+    workload = build(lab, write_set(tmp_path, definition=DEFINITION | {"op_type": op_type}))
+    reference, output = torch.ones(1, 100), torch.ones(1, 100)
+    output[0, :wrong_rows] += off_by
+
+    assert (row_errors(reference, output, tolerances(workload, of_reference=True))[0] <= 1) == matches
+    assert (row_errors(reference, output, tolerances(workload))[0] <= 1) == (off_by < 1)  # replay must match everywhere
+
+
+def test_a_solution_with_no_workload_does_not_resolve(lab, tmp_path):
+    path = write_set(tmp_path)
+    (tmp_path / "workloads.jsonl").write_text("\n")
+    with pytest.raises(BadInput, match="holds no workloads"):
+        lab.resolve(path)
+    (tmp_path / "workloads.jsonl").unlink()
+    with pytest.raises(BadInput, match="--set n=N"):
+        lab.resolve(path)
+    assert lab.resolve(path, sets=["n=2"]).params["n"] == 2

@@ -21,7 +21,7 @@ TOLERANCE = 1e-2  # flashinfer-bench's own default, for rtol and atol
 DTYPES = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int64", "int32", "int16", "int8", "bool")
 _T = TypeVar("_T", bound=msgspec.Struct)
 _CHOICES = ("type", "dtype", "language")
-_OPTIONS = ("workload", "implementation", "rtol", "atol")
+_OPTIONS = ("workload", "implementation", "rtol", "atol", "matched_ratio")
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,25 @@ class SolutionSet:
         uuids = tuple(self.workloads)
         return [
             *([Param("workload", str, uuids[0], uuids)] if uuids else []),
-            *(Param(axis, int, None) for axis in self._variable if axis not in _OPTIONS),
+            *(
+                Param(axis, int, None, required=not self._is_sized(axis))
+                for axis in self._variable
+                if axis not in _OPTIONS
+            ),
             Param("implementation", str, "solution", ("solution", "reference")),
             Param("rtol", float, TOLERANCE),
             Param("atol", float, TOLERANCE),
+            Param("matched_ratio", float, self.matched_ratio),
         ]
+
+    @property
+    def matched_ratio(self) -> float:
+        """flashinfer-bench's default: rounding in a low-bit MoE sends a few tokens to other experts."""
+        low_bit = "moe_fp8_block_scale" in self.definition.name or self.definition.op_type in ("moe", "lowbit")
+        return 0.95 if low_bit else 1.0
+
+    def _is_sized(self, axis: str) -> bool:
+        return any(axis in workload.axes for workload in self.workloads.values())
 
     @property
     def _variable(self) -> list[str]:
@@ -130,6 +144,8 @@ def _find_workloads(path: Path, root: Path, definition: Definition) -> dict[str,
         with _skipping(file, definition.name):
             if found := {workload.uuid: workload for workload in _workloads_in(file, definition)}:
                 return found
+            if not _text(file).strip():
+                raise BadInput(f"{file}: it holds no workloads. Add one, or delete the file and --set each axis.")
     return {}
 
 

@@ -18,6 +18,7 @@ class Param:
     type: type[Value]
     default: Value | None  # None: unless it is set, `build` uses its own
     choices: tuple[Value, ...] = ()
+    required: bool = False  # it has no default anywhere
 
     def coerce(self, given: object) -> Value:
         if self.choices:

@@ -46,6 +46,8 @@ def make_config(experiment: Experiment, settings: Mapping[str, object]) -> Confi
         param = _param(experiment, name)
         if value is not None:
             values[name] = param.coerce(value)
+    for name in (param.name for param in experiment.params if param.required and param.name not in values | sweep):
+        raise BadInput(f"nothing gives {name} a value. Give it one: --set {name}=N.")
     params = {name: value for name, value in values.items() if name not in sweep}
     try:
         return Config(experiment=experiment.name, params=params, sweep=sweep, **fields)

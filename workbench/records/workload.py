@@ -12,6 +12,8 @@ class Workload:
     reference: takes the same inputs and gives the right outputs. It is called once for each call of the step.
     sampler: takes nothing and gives fresh inputs shaped like the examples. Random generators are seeded round it.
     rtol, atol: replace the automatic tolerance by `|a - b| <= atol + rtol * |a|`.
+    matched_ratio: the share of each output's entries that must match the reference. With it, an entry matches if it is
+        within atol or within rtol, as in flashinfer-bench.
     flops, bytes: the work of one call, for TFLOP/s and GB/s.
     """
 
@@ -22,5 +24,6 @@ class Workload:
     sampler: Callable[[], Sequence[Any]] | None = None
     rtol: float | None = None
     atol: float | None = None
+    matched_ratio: float | None = None
     flops: float | None = None
     bytes: float | None = None

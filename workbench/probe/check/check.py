@@ -39,6 +39,7 @@ class ReplayCheck:
         self._mode = MODES.get(config.graph)
         self._warm_ups = self._mode.warm_ups if self._mode else WARM_UPS
         self._stated: Tolerances = None
+        self._of_reference: Tolerances = None
         self._build_s = 0.0
         self._poisoned: dict[str, torch.Tensor] = {}
         self._narrowest = ""
@@ -47,7 +48,7 @@ class ReplayCheck:
     def run(self) -> None:
         with contextlib.suppress(_Stop):
             eager = self._first_eager()
-            reference = against_reference(eager, self._stated)
+            reference = against_reference(eager, self._of_reference)
             if reference:
                 self._emit(Agreement("reference", len(eager.steps), reference, self._narrowest))
             replay = self._first_replay(eager) if self._mode else None
@@ -67,7 +68,7 @@ class ReplayCheck:
     def _first_eager(self) -> History:
         self._emit(Stage("Building the eager twin"))
         with self._twin() as twin:
-            self._stated = tolerances(twin.workload)
+            self._stated, self._of_reference = tolerances(twin.workload), tolerances(twin.workload, of_reference=True)
             referenced = twin.workload.reference is not None
             self._emit(Stage("Stepping eagerly"))
             twin.warm_up(self._warm_ups, with_reference=referenced)

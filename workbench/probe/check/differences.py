@@ -2,21 +2,37 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
 from workbench.probe.check.twins import History, Observation
 from workbench.probe.check.values import raw_bytes, same_bits
+from workbench.records.errors import BadInput
 from workbench.records.events import Difference
 from workbench.records.workload import Workload
 
-Tolerances = tuple[float, float] | None  # rtol and atol
+
+class Stated(NamedTuple):
+    rtol: float
+    atol: float
+    matched_ratio: float | None = None  # as `Workload` defines it; only against a reference
+
+
+Tolerances = Stated | None
 _MOST_STATE = 32
 _BATCH_ENTRIES = 1 << 24
 
 
-def tolerances(workload: Workload) -> Tolerances:
-    return None if workload.rtol is None and workload.atol is None else (workload.rtol or 0.0, workload.atol or 0.0)
+def tolerances(workload: Workload, *, of_reference: bool = False) -> Tolerances:
+    share = workload.matched_ratio if of_reference else None
+    if workload.rtol is None and workload.atol is None:
+        if share is not None:
+            raise BadInput("A Workload with matched_ratio needs rtol or atol, to say which entries match.")
+        return None
+    if share is not None and not 0 < share <= 1:
+        raise BadInput(f"matched_ratio is a share above 0 and up to 1, not {share}.")
+    return Stated(workload.rtol or 0.0, workload.atol or 0.0, share)
 
 
 def compare(expected: History, got: History, stated: Tolerances) -> list[Difference]:
@@ -124,10 +140,13 @@ def row_errors(a: torch.Tensor, b: torch.Tensor, stated: Tolerances) -> list[flo
     """The error of each row, as `records.events.Difference` defines it."""
     if a.shape[1] == 0:
         return [0.0] * len(a)
+    share = stated.matched_ratio if stated else None
+    needed = math.ceil((share or 1) * a.shape[1] - 1e-6)
     if not any(t.is_floating_point() or t.is_complex() for t in (a, b)):
         # A quantiser may round the other way. An rtol is not applied: it would let a large index be wrong.
-        slack = int(min(stated[1], 2**62)) if stated and a.dtype != torch.bool else 0
-        return ((a.long() - b.long()).abs() > slack if slack else a.long() != b.long()).double().mean(1).tolist()
+        slack = int(min(stated.atol, 2**62)) if stated and a.dtype != torch.bool else 0
+        wrong = (a.long() - b.long()).abs() > slack if slack else a.long() != b.long()
+        return wrong.double().mean(1).where((~wrong).sum(1) < needed, 0).tolist()
     wide = torch.float64 if max(a.element_size(), b.element_size()) >= 8 else torch.float32
     limit = torch.finfo(a.dtype if a.is_floating_point() else wide).max
     a, b = ((torch.view_as_real(t).flatten(1) if t.is_complex() else t).to(wide) for t in (a, b))
@@ -135,12 +154,14 @@ def row_errors(a: torch.Tensor, b: torch.Tensor, stated: Tolerances) -> list[flo
     misplaced = (~ordinary & _unequal(a, b)).any(1)
     a, b = a.where(ordinary, 0), b.where(ordinary, 0)
     if stated:
-        allowed = stated[1] + stated[0] * a.abs()
+        relative = stated.rtol * a.abs()
+        allowed = relative + stated.atol if share is None else relative.clamp(min=stated.atol)
     else:
         peak = a.abs().amax(1, keepdim=True).clamp(min=torch.finfo(wide).tiny)
         rms = peak * ((a / peak).square().sum(1, keepdim=True) / ordinary.sum(1, keepdim=True).clamp(min=1)).sqrt()
         # A lone number has no scale of its own: a sum that happens to be near zero is judged by its other steps.
         allowed = a.abs() + (torch.maximum(rms, rms.median()) if a.shape[1] < 8 else rms)
         allowed = allowed.where(allowed > 0, b.abs())
-    errors = ((a - b).abs() / allowed).where(a != b, 0).amax(1).clamp(max=torch.finfo(wide).max)
-    return errors.masked_fill(misplaced, math.inf).tolist()
+    each = ((a - b).abs() / allowed).where(a != b, 0)
+    errors = each.kthvalue(max(1, needed), 1).values if share and share < 1 else each.amax(1)
+    return errors.clamp(max=torch.finfo(wide).max).masked_fill(misplaced, math.inf).tolist()

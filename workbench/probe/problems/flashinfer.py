@@ -29,6 +29,7 @@ def from_solution(path: Path, params: Mapping[str, Value], seed: int, emit: Emit
     references = Package(definition.name, {"reference.py": definition.reference})
     sources = Package(solution.name, {source.path: source.content for source in solution.sources})
     rtol, atol = (float(params.get(key, TOLERANCE)) for key in ("rtol", "atol"))
+    matching = {"rtol": rtol, "atol": atol, "matched_ratio": float(params.get("matched_ratio", found.matched_ratio))}
 
     def builder() -> Workload:
         seed_all(seed)
@@ -40,7 +41,7 @@ def from_solution(path: Path, params: Mapping[str, Value], seed: int, emit: Emit
         seed_all(seed)
         inputs = data.examples()
         sampler = functools.partial(data.sample, inputs)
-        return Workload(step, inputs, reference=None if baseline else reference, sampler=sampler, rtol=rtol, atol=atol)
+        return Workload(step, inputs, reference=None if baseline else reference, sampler=sampler, **matching)
 
     return builder
 

@@ -69,8 +69,8 @@ def _draw(get_inputs: Callable[[], Any], device: torch.device) -> Any:
 
 
 def _placed(value: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
-    castable = not isinstance(value, torch.Tensor) or value.is_floating_point()
-    return value.to(device=device, dtype=dtype if castable else None)
+    """KernelBench casts every input, integers too, and solutions are written for that. A module keeps its integers."""
+    return value.to(device=device, dtype=dtype)
 
 
 def _part(module: ModuleType, name: str) -> Any:
