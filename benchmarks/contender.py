@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from workbench.graphs import Graphed
-from workbench.graphs._capture import capture
+from workbench.graphs.cuda.capture import capture
 
 ROUNDS = 15
 BUILT, TIMES = "built", "times "  # they start the two lines that are not a library's

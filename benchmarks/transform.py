@@ -23,7 +23,7 @@ import torch
 
 from benchmarks.contender import BUILT, TIMES, back_to_back_us
 from workbench.graphs import FoldedGraph
-from workbench.graphs._capture import capture
+from workbench.graphs.cuda.capture import capture
 
 MODELS = {"resnet50": "ResNet-50", "gpt2": "GPT-2"}
 Times = dict[str, float]

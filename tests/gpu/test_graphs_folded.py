@@ -6,9 +6,10 @@ import warnings
 import pytest
 import torch
 
-from workbench.graphs import EagerWarning, FoldedGraph, _folded
-from workbench.graphs._capture import capture
-from workbench.graphs._dispatch import operators
+from workbench.graphs import EagerWarning, FoldedGraph
+from workbench.graphs.cuda import folded as folding
+from workbench.graphs.cuda.capture import capture
+from workbench.graphs.optrace.dispatch import operators
 
 pytestmark = pytest.mark.gpu
 
@@ -105,14 +106,14 @@ def test_a_failed_capture_leaves_the_generator_usable():
 
 
 def test_where_the_self_test_fails_replay_is_ordinary_and_says_so(monkeypatch):
-    monkeypatch.setattr(_folded.Folding, "fold", lambda self: 4)  # as if torch counted in another way
-    _folded.folding_problem.cache_clear()
+    monkeypatch.setattr(folding.Folding, "fold", lambda self: 4)  # as if torch counted in another way
+    folding.folding_problem.cache_clear()
     work = dropout()
     try:
         with pytest.warns(EagerWarning, match="keeps its prologue"):
             graph = FoldedGraph(work)
     finally:
-        _folded.folding_problem.cache_clear()
+        folding.folding_problem.cache_clear()
     with warnings.catch_warnings(action="error"):
         steps = [lambda: (graph.replay(), graph.outputs)[1]] * 3
         torch.testing.assert_close(series(steps), series([work] * 3), rtol=0, atol=0)

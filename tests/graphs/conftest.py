@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.graphs.stand_in import CpuMachine
+from tests.graphs.stand_in import CpuBackend
 from workbench.graphs import Graphed
 
 
 @pytest.fixture
 def device(monkeypatch):
-    monkeypatch.setattr(Graphed, "_machine", CpuMachine())
+    monkeypatch.setattr(Graphed, "_backend", CpuBackend())
     return "cpu"

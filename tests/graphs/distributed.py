@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from tests.graphs.stand_in import CpuMachine
+from tests.graphs.stand_in import CpuBackend
 from workbench.graphs import Graphed, Policy
 
 
@@ -83,7 +83,7 @@ def main(device, rank, ranks, folder):
         "fsdp": (fsdp, None),
     }
     if device == "cpu":
-        Graphed._machine = CpuMachine()
+        Graphed._backend = CpuBackend()
     else:
         cases["captured"] = by_hand, Policy(capture_collectives=True)
     seen = {}

@@ -5,9 +5,10 @@ import contextlib
 import torch
 from torch.utils._pytree import tree_map_only
 
-from workbench.graphs._device import Capturer, Machine, Segment
-from workbench.graphs._structure import tensors_in
-from workbench.graphs._tensors import view_of
+from workbench.graphs.cuda.backend import Backend
+from workbench.graphs.cuda.segments import Segment, SegmentCapturer
+from workbench.graphs.state.structure import tensors_in
+from workbench.graphs.state.tensors import view_of
 
 
 def _pinned(tensor):
@@ -15,7 +16,7 @@ def _pinned(tensor):
     return view_of(tensor.untyped_storage(), tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
-class CpuCapturer(Capturer):
+class CpuCapturer(SegmentCapturer):
     def __init__(self, device, *, randomness, beside=None):
         self.notes, self._calls = [], []
 
@@ -61,7 +62,7 @@ class CpuCapturer(Capturer):
         return 0
 
 
-class CpuMachine(Machine):
+class CpuBackend(Backend):
     capturer = CpuCapturer
 
     def choose(self, tensors):

@@ -6,7 +6,7 @@ from torch import nn
 
 from tests.graphs.twins import same_story, settled
 from workbench.graphs import Graphed, Policy
-from workbench.graphs._harm import shows_its_harm
+from workbench.graphs.planning.purity import is_safe_to_discard
 
 
 @torch.library.custom_op("test_early_launch::accumulate", mutates_args=())
@@ -17,7 +17,7 @@ def accumulate(total: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
 
 def launches_early(fast):
     (entry,) = fast.cache.entries.values()
-    return entry._harmless
+    return entry._discardable
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -90,6 +90,6 @@ def test_compiled_code_is_trusted_only_with_state_that_counts_its_writes_and_can
     state = {f"self.{name}": tensor for name, tensor in nn.BatchNorm1d(2).state_dict().items()}
     with torch.inference_mode():
         uncounted = torch.ones(2)
-    assert shows_its_harm(state)
-    assert not shows_its_harm(state | {"self.position": torch.tensor(0)})
-    assert not shows_its_harm(state | {"self.total": uncounted})
+    assert is_safe_to_discard(state)
+    assert not is_safe_to_discard(state | {"self.position": torch.tensor(0)})
+    assert not is_safe_to_discard(state | {"self.total": uncounted})

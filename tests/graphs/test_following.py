@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workbench.graphs import EagerWarning, Graphed, eager
-from workbench.graphs._changes import first_change
-from workbench.graphs._following import Follower
-from workbench.graphs._reach import Reach
-from workbench.graphs._recorder import Recorder
+from workbench.graphs.optrace.changes import first_change
+from workbench.graphs.optrace.follower import Follower
+from workbench.graphs.optrace.recorder import Recorder
+from workbench.graphs.state.reach import Reach
 
 WEIGHTS = [torch.ones(2, 2), torch.ones(2, 2)]
 NUMBERS = [1, 1.0, True, 0.0, -0.0, 2, float("nan")]

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from tests.graphs.stand_in import CpuMachine
+from tests.graphs.stand_in import CpuBackend
 from tests.graphs.test_safety import training
 from workbench.analysis.summary import analyse
 from workbench.probe import transforms
@@ -20,7 +20,7 @@ from workbench.records.recording import Recording, decode, encode
 
 @pytest.fixture(autouse=True)
 def _stand_in(monkeypatch):
-    monkeypatch.setattr(transforms, "_Machine", CpuMachine)
+    monkeypatch.setattr(transforms, "_Backend", CpuBackend)
 
 
 def checked(build, **settings):

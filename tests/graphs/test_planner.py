@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.graphs import Cache, Policy, Tags, plan
-from workbench.graphs._changes import first_change
-from workbench.graphs._preview import preview
+from workbench.graphs.build.preview import preview
+from workbench.graphs.optrace.changes import first_change
 from workbench.records.events import Regions
 from workbench.records.plan import Buffer, Effects, Entry, Op, Report, Trace, Value
 from workbench.records.recording import decode, encode

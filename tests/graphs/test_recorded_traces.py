@@ -6,7 +6,7 @@ import pytest
 
 from tests.recorded import events
 from workbench.graphs import Policy, plan
-from workbench.graphs._changes import first_change
+from workbench.graphs.optrace.changes import first_change
 from workbench.records.events import Regions
 from workbench.records.recording import Recording
 

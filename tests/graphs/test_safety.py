@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from tests.graphs.twins import against_eager, normal, settled
-from workbench.graphs import EagerWarning, Graphed, Policy, _checkpoint, _entry
+from workbench.graphs import EagerWarning, Graphed, Policy, entry
+from workbench.graphs.state import snapshot
 
 
 @pytest.mark.parametrize("unsafe", [[], ["aten.sort"]])
@@ -28,7 +29,7 @@ def test_each_call_takes_effect_once(device, unsafe):
 
 
 def test_state_is_restored_from_the_host_when_there_is_no_room(device, monkeypatch):
-    monkeypatch.setattr(_checkpoint, "_room_bytes", lambda device: 0)
+    monkeypatch.setattr(snapshot, "_room_bytes", lambda device: 0)
     count, weight = torch.zeros(4, device=device), torch.ones(4, device=device)
     fast = Graphed(lambda x: count.add_(weight) + x)
     with pytest.warns(EagerWarning, match="no room to copy"):
@@ -186,7 +187,7 @@ def test_the_models_own_error_comes_out_and_spoils_nothing(device):
 @pytest.mark.filterwarnings("ignore::workbench.graphs.EagerWarning")
 def test_eager_can_be_kept_where_it_measures_faster(device, monkeypatch, eager_s, phase):
     ticks = itertools.accumulate(itertools.cycle([0, 2, 0, eager_s]))
-    monkeypatch.setattr(_entry, "perf_counter", lambda: next(ticks))
+    monkeypatch.setattr(entry, "perf_counter", lambda: next(ticks))
     count = torch.zeros((), device=device)
     fast = Graphed(lambda: count.add_(1) + 0, Policy(keep_faster=True))
     assert [fast().item() for _ in range(30)] == list(range(1, 31))

@@ -7,34 +7,34 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workbench.graphs._cache import Cache as Cache
-    from workbench.graphs._call import Call as Call
-    from workbench.graphs._eager import eager as eager
-    from workbench.graphs._errors import EagerWarning as EagerWarning
-    from workbench.graphs._errors import ReplayError as ReplayError
-    from workbench.graphs._folded import FoldedGraph as FoldedGraph
-    from workbench.graphs._graphed import Graphed as Graphed
-    from workbench.graphs._planner import plan as plan
-    from workbench.graphs._policy import Policy as Policy
-    from workbench.graphs._policy import mark_static as mark_static
-    from workbench.graphs._tags import Tag as Tag
-    from workbench.graphs._tags import Tags as Tags
-    from workbench.graphs._tags import tags as tags
+    from workbench.graphs.cache import Cache as Cache
+    from workbench.graphs.cuda.folded import FoldedGraph as FoldedGraph
+    from workbench.graphs.errors import EagerWarning as EagerWarning
+    from workbench.graphs.errors import ReplayError as ReplayError
+    from workbench.graphs.graphed import Graphed as Graphed
+    from workbench.graphs.optrace.eager_functions import eager as eager
+    from workbench.graphs.planning.planner import plan as plan
+    from workbench.graphs.planning.tags import Tag as Tag
+    from workbench.graphs.planning.tags import Tags as Tags
+    from workbench.graphs.planning.tags import tags as tags
+    from workbench.graphs.policy import Policy as Policy
+    from workbench.graphs.policy import mark_static as mark_static
+    from workbench.graphs.replay.call import Call as Call
 
 _HOMES = {
-    "Cache": "_cache",
-    "Call": "_call",
-    "EagerWarning": "_errors",
-    "FoldedGraph": "_folded",
-    "Graphed": "_graphed",
-    "Policy": "_policy",
-    "ReplayError": "_errors",
-    "Tag": "_tags",
-    "Tags": "_tags",
-    "eager": "_eager",
-    "mark_static": "_policy",
-    "plan": "_planner",
-    "tags": "_tags",
+    "Cache": "cache",
+    "Call": "replay.call",
+    "EagerWarning": "errors",
+    "FoldedGraph": "cuda.folded",
+    "Graphed": "graphed",
+    "Policy": "policy",
+    "ReplayError": "errors",
+    "Tag": "planning.tags",
+    "Tags": "planning.tags",
+    "eager": "optrace.eager_functions",
+    "mark_static": "policy",
+    "plan": "planning.planner",
+    "tags": "planning.tags",
 }
 __all__ = list(_HOMES)
 

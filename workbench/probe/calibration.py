@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from workbench.analysis.timings import EAGER
-from workbench.graphs._capture import capture
+from workbench.graphs.cuda.capture import capture
 from workbench.probe.clocks.bench import Bench, Subject
 from workbench.probe.clocks.conditions import Monitor
 from workbench.records.events import Emit, Stage

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from workbench.graphs._capture import capture, side_stream
+from workbench.graphs.cuda.capture import capture, side_stream
 from workbench.records.config import Config
 from workbench.records.events import Event
 from workbench.records.workload import Workload

@@ -10,8 +10,8 @@ from unittest import mock
 import torch
 
 from workbench.graphs import EagerWarning, Graphed
-from workbench.graphs._dispatch import Functions
-from workbench.graphs._preview import preview
+from workbench.graphs.build.preview import preview
+from workbench.graphs.optrace.dispatch import Functions
 from workbench.probe.environment import environment
 from workbench.probe.loading import Builder
 from workbench.probe.sites import describe_error

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
-from workbench.graphs._code import holds_packages
+from workbench.graphs.state.code import holds_packages
 from workbench.records.events import Emit, Site, Source
 
 _OURS = Path(__file__).resolve().parents[1]

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench.graphs._code import declared_slots, names_in
+from workbench.graphs.state.code import declared_slots, names_in
 from workbench.probe.sites import is_users
 
 Fetch = Callable[[], Any]

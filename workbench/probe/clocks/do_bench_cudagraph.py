@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from workbench.graphs._capture import reset_generators
+from workbench.graphs.cuda.capture import reset_generators
 from workbench.probe.clocks.cache import Evict
 from workbench.probe.clocks.sampling import CannotTime, Draw
 from workbench.probe.sites import first_line

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from pathlib import Path
 from types import FrameType
 
-from workbench.graphs._code import holds_packages
+from workbench.graphs.state.code import holds_packages
 from workbench.records.events import Emit, InstalledLines
 
 _PROBE = str(Path(__file__).parents[1])

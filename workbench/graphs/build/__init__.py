@@ -1,0 +1,1 @@
+"""Warm-up, capture and the first verification."""

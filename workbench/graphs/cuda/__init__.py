@@ -1,0 +1,1 @@
+"""Streams, pools and folded replay: all that knows a version of torch."""

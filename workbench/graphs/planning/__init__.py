@@ -1,0 +1,1 @@
+"""Tags, regions and memory effects. Pure: it needs no torch."""

@@ -1,0 +1,1 @@
+"""The call path: keys, guards, and the program that launches the graphs."""

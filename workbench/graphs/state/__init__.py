@@ -1,0 +1,1 @@
+"""The object walker, snapshots and the comparison. The probe uses them too."""

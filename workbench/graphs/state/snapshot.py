@@ -1,0 +1,151 @@
+"""Undoing a trial. A capture runs the model's Python, and a verified replay its kernels, once too often."""
+
+import collections
+import contextlib
+import copy
+import random
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from workbench.graphs.state.reach import MISSING, SCALARS, Reach, Slot, is_open
+from workbench.graphs.state.tensors import Storage, whole
+
+_SHARE_OF_FREE_MEMORY = 0.3  # verifying may hold two copies
+_HOST_ROOM_BYTES = 2 << 30
+_LARGEST_ARRAY_BYTES = 1 << 24
+
+
+class HostSnapshot:
+    """The Python state that the walk found: what each slot and container holds, and the random generators."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        containers = reach.of_type(dict | list | set | collections.deque)
+        attributes = (getattr(value, "__dict__", None) for value in reach.objects.values() if _is_instance(value))
+        containers += [own for own in attributes if isinstance(own, dict)]
+        containers += [module._buffers for module in reach.of_type(torch.nn.Module)]
+        self._containers = [(each, _contents(each)) for each in containers]
+        self._undo = [_keeper(value) for value in (random.random.__self__, *reach.objects.values())]  # type: ignore[attr-defined]
+        if numpy := sys.modules.get("numpy.random"):
+            self._undo.append(_keeper(numpy.mtrand._rand))
+
+    def changes(self) -> list[Slot]:
+        """Slots that hold another object now, and keys that are new."""
+        changed = [slot for slot in self._reach.slots if not _same(slot.now(), slot.value)]
+        for container, contents in self._containers:
+            if isinstance(container, dict) and len(container) != len(contents):
+                known = dict(contents)
+                changed += [Slot(container, key, True, str(key)) for key in container if key not in known]
+        return changed
+
+    def restore(self) -> None:
+        for container, contents in self._containers:
+            if len(container) != len(contents) or isinstance(container, set):
+                _refill(container, contents)
+        for slot in self._reach.slots:
+            if slot.value is not MISSING and not _same(slot.now(), slot.value):
+                with contextlib.suppress(AttributeError, TypeError):
+                    slot.put(slot.value)
+        for undo in filter(None, self._undo):
+            undo()
+
+
+def _is_instance(value: Any) -> bool:
+    return is_open(type(value)) and not isinstance(value, type | type(sys) | torch.Tensor)
+
+
+def _same(now: Any, then: Any) -> bool:
+    return now is then or (type(now) is type(then) and isinstance(now, SCALARS) and now == then)
+
+
+def _contents(container: Any) -> list[Any]:
+    return list(container.items() if isinstance(container, dict) else container)
+
+
+def _refill(container: Any, contents: list[Any]) -> None:
+    if isinstance(container, dict):
+        known = dict(contents)
+        for key in [key for key in container if key not in known]:
+            del container[key]
+    elif not isinstance(container, set) or container != set(contents):
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(contents)
+
+
+def _keeper(value: Any) -> Callable[[], Any] | None:
+    """A function that gives a generator or an array its present state again."""
+    kind = type(value)
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        state = value.getstate()
+        return lambda: value.setstate(state)
+    if not kind.__module__.startswith("numpy"):
+        return None
+    if kind.__name__ == "ndarray" and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY_BYTES:
+        data = value.copy()
+        return lambda: value.__setitem__(..., data)
+    if (bits := getattr(value, "bit_generator", None) or getattr(value, "_bit_generator", None)) is not None:
+        state = copy.deepcopy(bits.state)
+        return lambda: setattr(bits, "state", state)
+    return None
+
+
+class TensorSnapshot:
+    """Copies of whole storages, and the states of torch's generators.
+
+    What is known to be written is always kept, on the host if the device has no room. Kernels that bypass the
+    dispatcher may write anything, so all else is kept too, the smallest first, while there is room.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        written: Iterable[torch.Tensor],
+        others: Iterable[torch.Tensor],
+        generators: Iterable[torch.Generator],
+    ) -> None:
+        room = _room_bytes(device)
+        self.kept: dict[int, tuple[Storage, torch.dtype, torch.Tensor]] = {}
+        self.left_out = 0
+        by_size = sorted(others, key=lambda tensor: tensor.untyped_storage().nbytes())
+        for tensor, needed in [*((tensor, True) for tensor in written), *((tensor, False) for tensor in by_size)]:
+            storage = tensor.untyped_storage()
+            if id(storage) in self.kept or tensor.is_meta or not storage.nbytes():
+                continue
+            if (room := room - storage.nbytes()) >= 0 or needed:
+                self.kept[id(storage)] = (
+                    storage,
+                    tensor.dtype,
+                    whole(storage).to(None if room >= 0 else "cpu", copy=True),
+                )
+            else:
+                self.left_out += 1
+        defaults = [torch.default_generator, *(torch.cuda.default_generators if device.type == "cuda" else ())]
+        self._generators = [(generator, generator.get_state()) for generator in (*defaults, *generators)]
+
+    def changed(self) -> list[int]:
+        """The keys of `kept` whose storage differs from its copy."""
+        return [key for key, (storage, _, then) in self.kept.items() if not _equal(whole(storage), then)]
+
+    def generator_states(self) -> list[bytes]:
+        return [bytes(generator.get_state().tolist()) for generator, _ in self._generators]
+
+    def restore(self, keys: Iterable[int] | None = None) -> None:
+        """Only what has changed is written: memory may be mapped read-only."""
+        for storage, _, then in (self.kept[key] for key in (self.changed() if keys is None else keys)):
+            if storage.nbytes() == then.nbytes:
+                whole(storage).copy_(then)
+        for generator, state in self._generators:
+            generator.set_state(state)
+
+
+def _equal(now: torch.Tensor, then: torch.Tensor) -> bool:
+    return torch.equal(now.to(then.device), then)
+
+
+def _room_bytes(device: torch.device) -> float:
+    if device.type != "cuda":
+        return _HOST_ROOM_BYTES
+    return torch.cuda.mem_get_info(device)[0] * _SHARE_OF_FREE_MEMORY
