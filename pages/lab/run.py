@@ -5,7 +5,7 @@ import streamlit as st
 from workbench.ui import config_files, form, launch, new_experiment
 from workbench.ui.result import show_run
 
-form.resume(st.query_params.get("run"))
+form.resume()
 tools, problem = st.container(horizontal=True), st.container()
 with st.sidebar:
     experiment = form.pick_experiment()
@@ -14,6 +14,7 @@ with st.sidebar:
     label = form.edit_label()
     with button:
         launch.show_button(config, label)
+    form.remember(experiment)
 
 with tools:
     new_experiment.show_menu(experiment)

@@ -7,44 +7,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.driving import enter, fits, fresh, pick, press, settle
 from tests.formats.programs import SAMPLES
 from tests.ui import demos
 from workbench.analysis.words import microseconds
 from workbench.formats.bundle import BundledRun
 
 pytestmark = pytest.mark.browser
-_OVERFLOWING = """() => [...document.querySelectorAll('[data-testid=stMain], .wb-table, .wb-card')]
-    .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText.slice(0, 80))"""
-
-
-def _settle(page):
-    expect(page.locator("[data-test-script-state=notRunning]")).to_be_attached()
-
-
-def _fresh(page):
-    """While a rerun is drawn, what it replaces stays in the page, and a locator would find both."""
-    return page.locator("[data-stale=false]")
-
-
-def _fits(page):
-    _settle(page)
-    assert page.evaluate(_OVERFLOWING) == []
-
-
-def _press(page, name):
-    page.get_by_role("button", name=name).last.click()
-
-
-def _type(page, label, text):
-    page.locator("input").and_(page.get_by_label(label, exact=True)).fill(text)
-    page.keyboard.press("Enter")
-
-
-def _pick(page, label, option):
-    page.get_by_role("combobox", name=label).click()
-    page.keyboard.press("Control+a")
-    page.keyboard.type(option)
-    page.get_by_role("option", name=option, exact=True).click()
 
 
 def _before_and_after(page):
@@ -74,11 +43,11 @@ def test_the_first_screen_says_what_a_dropped_launch_is_and_why_the_clocks_miss_
     for timing in run.summary.timings:
         if timing.mode == "capture":
             expect(page.locator(".wb-table")).to_contain_text(microseconds(timing.median_us))
-    _fits(page)
+    fits(page)
 
     page.get_by_role("link", name="Compare it with the fixed graph").click()
     expect(page.get_by_role("row", name="B graph")).to_contain_text("untrusted")
-    _fits(page)
+    fits(page)
 
 
 def test_an_experiment_from_a_template_is_configured_and_comes_back_after_a_restart(page, serve, user_folder):
@@ -86,41 +55,41 @@ def test_an_experiment_from_a_template_is_configured_and_comes_back_after_a_rest
         page.goto(url)
         page.get_by_role("link", name="Start an experiment from a template").click()
         page.get_by_text("a step on CPU tensors, which needs no GPU").click()
-        _type(page, "Name of the new experiment", "my_step")
+        enter(page, "Name of the new experiment", "my_step")
         expect(page.locator(".wb-name")).to_have_text(["my_step"])
         expect(page.get_by_text(str(user_folder / "my_step.py"))).to_be_visible()
         expect(page.get_by_role("button", name="Create")).to_have_count(0)
         expect(page.locator(".st-key-start[data-stale=false] button")).to_be_enabled()
 
-        _type(page, "rows", "48")
-        _press(page, "Save config")
-        _type(page, "Name of the config", "fewer rows")
+        enter(page, "rows", "48")
+        press(page, "Save config")
+        enter(page, "Name of the config", "fewer rows")
         page.get_by_role("button", name="Save", exact=True).click()
         expect(page.get_by_text("Saved as")).to_contain_text("fewer rows.toml")
-        _fits(page)
+        fits(page)
         page.goto("about:blank")
 
     with serve() as url:
         page.goto(f"{url}/run")
-        _pick(page, "Experiment", "my_step")
-        expect(_fresh(page).get_by_label("rows", exact=True)).to_have_value("64")
+        pick(page, "Experiment", "my_step")
+        expect(fresh(page).get_by_label("rows", exact=True)).to_have_value("64")
         expect(page.locator(".st-key-start[data-stale=false] button")).to_be_enabled()
-        _press(page, "Load config")
-        _pick(page, "Saved configs", "fewer rows")
+        press(page, "Load config")
+        pick(page, "Saved configs", "fewer rows")
         page.get_by_role("button", name="Load", exact=True).click()
-        expect(_fresh(page).get_by_label("rows", exact=True)).to_have_value("48")
+        expect(fresh(page).get_by_label("rows", exact=True)).to_have_value("48")
         expect(page.locator(".st-key-start[data-stale=false] button")).to_be_enabled()
-        _fits(page)
+        fits(page)
 
 
 def test_toggling_capture_sets_the_two_runs_side_by_side(page, url, served_lab):
     """Capture needs a GPU, so a recorded run is the one with it on."""
     on = _keep(served_lab, "on", _cpu_config(served_lab, "toggled"), timedelta(minutes=1))
     page.goto(f"{url}/run?run={on.id}")
-    expect(_fresh(page).locator(".wb-headline")).to_contain_text(on.summary.headline)
+    expect(fresh(page).locator(".wb-headline")).to_contain_text(on.summary.headline)
 
     page.get_by_text("Capture a CUDA graph").click()
-    expect(_fresh(page).get_by_role("combobox", name="Graph mode")).to_be_disabled()
+    expect(fresh(page).get_by_role("combobox", name="Graph mode")).to_be_disabled()
     page.locator(".st-key-start button").click()
 
     pair = _before_and_after(page)
@@ -131,7 +100,7 @@ def test_toggling_capture_sets_the_two_runs_side_by_side(page, url, served_lab):
     expect(pair.get_by_role("row", name="copies, by wall").locator("b")).to_have_text(
         [microseconds(times[0]), microseconds(times[-1])]
     )
-    _fits(page)
+    fits(page)
 
 
 def test_last_weeks_run_is_found_among_hundreds_run_again_and_compared(page, url, served_lab, make_run):
@@ -145,44 +114,44 @@ def test_last_weeks_run_is_found_among_hundreds_run_again_and_compared(page, url
 
     page.goto(f"{url}/history")
     expect(page.get_by_text(re.compile(r"^3\d\d runs, newest first"))).to_be_visible()
-    _pick(page, "Experiment", "weekly")
+    pick(page, "Experiment", "weekly")
     expect(page.get_by_text("2 runs, newest first")).to_be_visible()
-    _type(page, "Search", "rewrite")
+    enter(page, "Search", "rewrite")
     grid = page.get_by_test_id("stDataFrame")  # a canvas, so it is clicked by position
     expect(grid.locator("tbody tr")).to_have_count(1)
-    _settle(page)
+    settle(page)
     grid.click(position={"x": 16, "y": 52}, delay=100)
-    _press(page, "Run again")
-    _fits(page)
-    _press(page, "With the same settings")
+    press(page, "Run again")
+    fits(page)
+    press(page, "With the same settings")
 
     pair = _before_and_after(page)
     expect(pair.locator(".wb-card", has_text="before the rewrite")).to_be_visible()
     expect(pair).to_contain_text("The source of weekly changed between the runs")
-    _fits(page)
+    fits(page)
     pair.get_by_role("link", name="Compare them in full").click()
     expect(page.get_by_role("row", name="B eager")).to_contain_text("A's time")
     again = served_lab.runs(name="weekly")[0]
     assert page.url.endswith(f"/compare?run=old&run={again.id}")
     assert path.read_text() in served_lab.recording(again.id).sources.values()
-    _fits(page)
+    fits(page)
 
 
 def test_a_dropped_in_trace_gives_a_link_and_a_report_for_a_colleague(page, url, tmp_path):
     page.goto(f"{url}/import")
     page.locator("input[type=file]").set_input_files(SAMPLES / "cute_dropped.json.gz")
     expect(page.locator(".wb-card")).to_contain_text("Do not trust this graph")
-    _press(page, "Share")
+    press(page, "Share")
     link = page.get_by_test_id("stCode").inner_text().strip()
-    _fits(page)
+    fits(page)
     with page.expect_download() as download:
-        _press(page, "Download the report")
+        press(page, "Download the report")
     download.value.save_as(report := tmp_path / download.value.suggested_filename)
 
     page.goto(link)  # a new session, as the colleague's is
-    expect(_fresh(page).locator(".wb-headline")).to_contain_text("Do not trust this graph")
+    expect(fresh(page).locator(".wb-headline")).to_contain_text("Do not trust this graph")
     expect(page.locator(".mark-rect path[stroke-dasharray='4,3']").first).to_be_visible()
-    _fits(page)
+    fits(page)
     page.context.set_offline(True)
     page.goto(report.as_uri())
     expect(page.locator(".finding")).to_contain_text("dropped-launch")

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workbench.catalogue.settings import join_values, split_values
 from workbench.records.config import Config
 from workbench.records.errors import BadInput
 
@@ -140,3 +141,8 @@ def test_damage_gives_a_config_or_one_message(lab, data):
         assert lab.parse_config(data).experiment == "mine"
     except BadInput as error:
         assert str(error).startswith("The config: ")
+
+
+@given(st.lists(st.text()))
+def test_listed_values_are_read_back_as_they_were_written(values):
+    assert split_values(join_values(values)) == values

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -7,7 +8,7 @@ import pytest
 from workbench.analysis import summary as analyser
 from workbench.lab import Lab
 from workbench.records.config import Config
-from workbench.records.errors import BadInput, ReadOnly
+from workbench.records.errors import BadInput, Conflict, ReadOnly
 from workbench.records.events import Environment, Failure, Intent, Stage
 from workbench.records.recording import encode
 from workbench.records.summary import Summary
@@ -152,3 +153,25 @@ def test_read_only_sees_later_writes_and_makes_none(lab, make_run, store_path, w
             with pytest.raises(ReadOnly):
                 change()
         assert reader.runs() == [run]
+
+
+def test_an_edit_of_text_that_has_changed_since_is_refused(lab, make_run):
+    run, blank = lab.store_run(make_run(), EVENTS), {"label": "", "notes": ""}
+    lab.annotate(run.id, notes="first", seen=blank)
+    lab.annotate(run.id, label="another field", seen=blank)
+    with pytest.raises(Conflict):
+        lab.annotate(run.id, notes="second", seen=blank)
+    assert (lab.run(run.id).label, lab.run(run.id).notes) == ("another field", "first")
+
+
+def test_a_bundle_that_is_sent_again_says_so_and_neither_side_loses_text(lab, make_run, tmp_path):
+    with Lab(tmp_path / "sender.db") as sender:
+        run = sender.store_run(make_run(notes="Shared."), EVENTS)
+        assert lab.import_file(sender.export([run.id], "bundle")).remarks == {}
+        lab.annotate(run.id, label="mine", notes="Shared.\n\nMy thought.")
+        sender.annotate(run.id, label="theirs", notes="Shared.\n\nTheir thought.")
+        first, second = (lab.import_file(sender.export([run.id], "bundle")) for _ in range(2))
+    assert re.search("already here.*notes were added.*“mine”.*“theirs”", first.remarks[run.id])
+    assert "Nothing changed" in second.remarks[run.id] and first == second
+    assert first[0].label == "mine"
+    assert first[0].notes == "Shared.\n\nMy thought.\n\nTheir thought.\n\nLabel of an imported copy: theirs"

@@ -16,7 +16,7 @@ APP = Path(__file__).parents[2] / "app.py"
 
 
 def open_page(page: str = links.START, **query: str | list[str]) -> AppTest:
-    app = rerun(AppTest.from_file(APP, default_timeout=120))
+    app = AppTest.from_file(APP, default_timeout=120)
     app.switch_page(page)
     app.query_params.update(query)
     return rerun(app)

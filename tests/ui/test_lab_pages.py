@@ -4,7 +4,7 @@ import json
 
 from tests.recorded import bundle
 from tests.ui import demos
-from tests.ui.driving import open_page, text
+from tests.ui.driving import open_page, press, text
 from workbench.analysis import sweeps
 from workbench.analysis.calibration import calibration
 from workbench.analysis.words import microseconds
@@ -57,3 +57,12 @@ def test_compare_sets_five_modes_side_by_side_and_marks_what_is_mostly_floor(lab
     assert "faster" in page.partition("B folded")[2].partition("C eager")[0]
     assert "mostly this clock's floor" in page
     assert any("timed as the replay alone" in caption.value for caption in app.caption)
+
+
+def test_regions_asks_before_it_replaces_a_config(lab):
+    lab.save_config("trimmed_blocks-regions", lab.resolve("models/trimmed_blocks", seed=7))
+    app = press(open_page(links.REGIONS, run=_ids("regions_blocks")[1]), "config-save")
+    assert "already a config" in text(app) and lab.load_config("trimmed_blocks-regions").seed == 7
+    app.checkbox[0].check()
+    press(app, "config-save")
+    assert lab.load_config("trimmed_blocks-regions").graph == "regions"

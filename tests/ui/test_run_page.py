@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.recorded import bundle
 from tests.ui.driving import open_page, press, rerun, run_id, text, while_running
 from workbench.jobs import gpu
 from workbench.ui import links
@@ -159,3 +160,53 @@ def test_a_sweep_shows_its_progress_and_goes_on_past_a_failed_point(app, eventua
     eventually(lambda: not rerun(app).get("progress"))
     assert "**too** loud" in text(app)
     assert any("One call by wall" in chart.proto.spec for chart in app.get("vega_lite_chart"))
+
+
+def _replace_box(app):
+    return _labelled(app.checkbox, "Replace the config of this name")
+
+
+def test_a_tick_of_replace_is_for_one_name_and_one_save(app, lab):
+    for name in ("first", "second"):
+        lab.save_config(name, lab.resolve("mine/adder", seed=7))
+    app.text_input(key="config-name").set_value("first")
+    _replace_box(rerun(app)).check()
+    assert "Saved as" in text(press(app, "config-save"))
+    assert not _replace_box(app).value
+
+    _replace_box(app).check()
+    rerun(app).text_input(key="config-name").set_value("second")
+    assert "already a config" in text(press(app, "config-save"))
+    assert [lab.load_config(name).seed for name in ("first", "second")] == [0, 7]
+
+
+def test_a_sweep_value_with_a_comma_is_saved_as_it_was_loaded(app, lab):
+    toml = b'experiment = "mine/adder"\n[sweep]\ngate = ["a,b", "", " c"]\n'
+    app.file_uploader(key="config-upload").set_value(("a.toml", toml, "application/toml"))
+    press(rerun(app), "config-save")
+    assert lab.load_config("adder").sweep == {"gate": ["a,b", "", " c"]}
+
+
+def test_a_second_press_of_run_starts_no_second_run(app, lab, tmp_path):
+    _labelled(app.text_input, "gate").set_value(str(tmp_path / "never"))
+    first = run_id(press(app, "start"))
+    assert (run_id(press(app, "start")), lab.count()) == (first, 1)
+
+
+def test_a_reload_keeps_all_that_was_typed_and_the_address_holds_none_of_it(app):
+    app.multiselect(key="sweep-mine/adder").set_value(["row_count"])
+    rerun(app).text_input(key="sweep-mine/adder-row_count").set_value("3, 5, oops")
+    app.text_input(key="label").set_value("my label")
+    assert list(rerun(app).query_params) == ["draft"]
+
+    reloaded = open_page(links.RUN, **app.query_params)
+
+    assert reloaded.text_input(key="sweep-mine/adder-row_count").value == "3, 5, oops"
+    assert (reloaded.text_input(key="label").value, reloaded.number_input(key="budget_s").value) == ("my label", 0.05)
+
+
+def test_a_link_to_a_point_of_a_sweep_fills_the_form_with_the_sweep(lab):
+    points = [item.run for item in bundle("crossover")]
+    app = press(open_page(links.RUN, run=points[2].id), "config-save")
+    assert lab.load_config("elementwise_chain").sweep == {"links": [run.config.params["links"] for run in points]}
+    assert "draft" not in app.query_params

@@ -7,7 +7,7 @@ import msgspec
 
 from workbench.analysis.comparison import main_mode
 from workbench.analysis.timings import EAGER, find, timing
-from workbench.records.config import Value
+from workbench.records.config import Config, Value
 from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.records.summary import Timing
@@ -41,6 +41,14 @@ def swept(runs: Sequence[Run]) -> list[str]:
     tables = [run.config.params for run in runs if run.config]
     names = dict.fromkeys(name for table in tables for name in table)
     return [name for name in names if len({table.get(name) for table in tables}) > 1]
+
+
+def whole_sweep(config: Config, points: Sequence[Run]) -> Config:
+    """The config that makes all these points again, from that of one of them."""
+    tables = [run.config.params for run in sorted(points, key=lambda run: run.created_at) if run.config]
+    sweep = {name: list(dict.fromkeys(table[name] for table in tables if name in table)) for name in swept(points)}
+    params = {name: value for name, value in config.params.items() if name not in sweep}
+    return config.model_copy(update={"params": params, "sweep": sweep})
 
 
 def best_method(runs: Sequence[Run]) -> str | None:

@@ -73,10 +73,10 @@ def save_config(name: str, config: Config, *, overwrite: bool = False) -> Path:
         if not overwrite and name in list_configs():
             raise FileExistsError
         make_private_folder(path.parent)
-        write_whole(path, text.encode(), overwrite=overwrite)
+        write_whole(path, text.encode(), overwrite=overwrite, private=True)  # a parameter may be a secret
     except OSError as error:
         if isinstance(error, FileExistsError) and name in list_configs():
-            raise BadInput(f"There is already a config named {name!r}. Choose another name.") from None
+            raise BadInput(f"There is already a config named {name!r}. Choose another name, or replace it.") from None
         raise WorkbenchError(f"{path} cannot be written: {error.strerror}.") from error
     return path
 

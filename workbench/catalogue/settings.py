@@ -1,5 +1,7 @@
 """Turning what someone wrote into a checked `Config`."""
 
+import contextlib
+import json
 import math
 import re
 import reprlib
@@ -15,6 +17,8 @@ from workbench.records.config import GRAPH_MODES, METHODS, Cache, Config, Value
 from workbench.records.errors import BadInput
 
 MAX_SWEEP_POINTS = 1000
+_LISTED = re.compile(r'\s*"(?:[^"\\]|\\.)*"\s*(?=,|\Z)|[^,]+')
+_BARE = re.compile(r'[^\s,"]+(?: +[^\s,"]+)*')
 _METHOD = Param("each of methods", str, None, METHODS)
 _SCALARS = (
     Param("graph", str, None, GRAPH_MODES),
@@ -66,6 +70,22 @@ def parse_sets(sets: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
+def split_values(text: str) -> list[str]:
+    """Values with commas between. One that holds a comma, is empty, or has spaces round it, stands in double quotes."""
+    return [_unquoted(value.strip()) for value in _LISTED.findall(text) if value.strip()]
+
+
+def join_values(values: Iterable[Value]) -> str:
+    texts = (str(value).lower() if isinstance(value, bool) else str(value) for value in values)
+    return ", ".join(text if _BARE.fullmatch(text) else json.dumps(text, ensure_ascii=False) for text in texts)
+
+
+def _unquoted(value: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(json.loads(value)) if value.startswith('"') else value
+    return value
+
+
 def table(settings: Mapping[str, object], key: str) -> Mapping[str, object]:
     value = settings.get(key, {})
     if not isinstance(value, Mapping):
@@ -104,5 +124,5 @@ def _operators(given: object) -> list[Value]:
 
 def _distinct(param: Param, given: object) -> list[Value]:
     if isinstance(given, str):
-        given = [part.strip() for part in given.split(",") if part.strip()]
+        given = split_values(given)
     return list(dict.fromkeys(map(param.coerce, given if isinstance(given, list | tuple | range) else [given])))

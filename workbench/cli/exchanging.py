@@ -23,6 +23,8 @@ def import_file(
 
     with Lab() as lab:
         runs = lab.import_file(file)
+        for remark in runs.remarks.values():
+            tell(remark)
         for demo_id in lab.demos.showing(runs):
             tell(f"To play its demo, start `workbench app` and open /demos?demo={demo_id}")
     if as_json:

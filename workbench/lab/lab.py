@@ -18,6 +18,7 @@ from workbench.jobs import gpu
 from workbench.jobs.job import Job, calibration_job, experiment_jobs, plan_job, watch_job
 from workbench.jobs.output import Terminal
 from workbench.jobs.runner import Runner
+from workbench.lab.merging import merge
 from workbench.records.config import Config
 from workbench.records.errors import BadInput, NoGpu, ReadOnly
 from workbench.records.events import Event
@@ -26,6 +27,7 @@ from workbench.records.run import Run
 if TYPE_CHECKING:
     from workbench.analysis.comparison import Comparison
     from workbench.analysis.gallery import Twins
+    from workbench.formats.bundle import BundledRun
     from workbench.lab.demos import Demos
     from workbench.lab.recorded import Recorded
     from workbench.records.recording import Recording
@@ -42,6 +44,12 @@ class Facets(NamedTuple):
     names: list[str]
     verdicts: list[str]
     gpus: list[str]
+
+
+class Imported(list[Run]):
+    def __init__(self, runs: Iterable[Run], remarks: dict[str, str]) -> None:
+        super().__init__(runs)
+        self.remarks = remarks  # by id, for each run that was already here
 
 
 class Lab:
@@ -291,8 +299,10 @@ class Lab:
 
     # Changing, importing and exporting
 
-    def annotate(self, run_id: str, *, label: str | None = None, notes: str | None = None) -> None:
-        self.store.annotate(self._changeable(run_id), label=label, notes=notes)
+    def annotate(
+        self, run_id: str, *, label: str | None = None, notes: str | None = None, seen: Mapping[str, str] | None = None
+    ) -> None:
+        self.store.annotate(self._changeable(run_id), label=label, notes=notes, seen=seen)
 
     def delete(self, run_id: str) -> None:
         self.store.delete(self._changeable(run_id))
@@ -313,24 +323,33 @@ class Lab:
             raise BadInput("Choose at least one run to export.")
         return write_bundle(BundledRun(each.run(key), each.chunks(key), each.log(key)) for key, each in sources.items())
 
-    def import_bundle(self, source: bytes | str | os.PathLike[str]) -> list[Run]:
+    def import_bundle(self, source: bytes | str | os.PathLike[str]) -> Imported:
         """Runs keep their ids, so a second import adds nothing."""
         from workbench.formats.bundle import read_bundle
 
         self._check_writable()
         source = source if isinstance(source, bytes) else Path(source)
-        self.demos.store_imported(source, items := read_bundle(source))
-        return [self.store.run(item.run.id) for item in items]
+        return self._take_in(source, read_bundle(source))
 
-    def import_file(self, source: bytes | str | os.PathLike[str], name: str = "upload") -> list[Run]:
+    def import_file(self, source: bytes | str | os.PathLike[str], name: str = "upload") -> Imported:
         """A trace or a bundle, by its path or as bytes with a `name`. A second import adds nothing."""
         from workbench.formats.importing import read_file
 
         self._check_writable()
         if not isinstance(source, bytes):
             source, name = experiments.absolute(os.fspath(source)), os.fspath(source)
-        self.demos.store_imported(source, items := read_file(source, name))
-        return [self.store.run(item.run.id) for item in items]
+        return self._take_in(source, read_file(source, name))
+
+    def _take_in(self, source: bytes | Path, items: Sequence[BundledRun]) -> Imported:
+        known = [item.run for item in items if item.run.id in self.store.ids(item.run.id)]
+        self.demos.store_imported(source, items)
+        remarks = {}
+        for arrived in known:
+            label, notes, remarks[arrived.id] = merge(stored := self.store.run(arrived.id), arrived)
+            self.store.annotate(
+                stored.id, label=label, notes=notes, seen={"label": stored.label, "notes": stored.notes}
+            )
+        return Imported([self.store.run(item.run.id) for item in items], remarks)
 
     def export_format(self, name: str) -> str:
         return str(Param("the format", str, None, tuple(EXPORT_FORMATS)).coerce(name))

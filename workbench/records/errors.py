@@ -21,6 +21,10 @@ class StoreError(WorkbenchError):
     """The store is locked, damaged, full or from a newer version."""
 
 
+class Conflict(WorkbenchError):
+    """What was to be changed is no longer as its editor last saw it."""
+
+
 class ReadOnly(WorkbenchError):
     """A read-only workbench was asked to run or change something."""
 

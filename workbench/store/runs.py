@@ -7,13 +7,13 @@ Secrets are masked here, in all that comes in, so no way of making a run can for
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from workbench.formats.bundle import BundledRun
-from workbench.records.errors import BadInput, StoreError
+from workbench.records.errors import BadInput, Conflict, StoreError
 from workbench.records.events import Environment, Event, Failure, Stage
 from workbench.records.masking import masked_event, masked_run, masked_text
 from workbench.records.recording import Recording, decode, encode
@@ -114,11 +114,16 @@ class Store:
                 if self._database.insert_new(connection, runs, columns):
                     _add_parts(connection, item.run.id, item.chunks, item.log)
 
-    def annotate(self, run_id: str, *, label: str | None = None, notes: str | None = None) -> None:
+    def annotate(
+        self, run_id: str, *, label: str | None = None, notes: str | None = None, seen: Mapping[str, str] | None = None
+    ) -> None:
+        """With `seen`, the texts that the edit began from, a field that has changed since is a `Conflict`."""
         given = {name: rows.clean(text) for name, text in {"label": label, "notes": notes}.items() if text is not None}
+        unchanged = [runs.c[name] == seen[name] for name in given] if seen else []
         if given:
             with self._database.writing() as connection:
-                connection.execute(runs.update().where(runs.c.id == run_id).values(given))
+                if not connection.execute(runs.update().where(runs.c.id == run_id, *unchanged).values(given)).rowcount:
+                    raise Conflict(f"Run {run_id} was changed or deleted meanwhile, so nothing was saved. Try again.")
 
     def delete(self, run_id: str) -> None:
         if not self.run(run_id).finished:

@@ -10,6 +10,7 @@ from workbench.ui import form, links
 from workbench.ui.launch import obstacle
 from workbench.ui.markup import faint, quoting, show
 from workbench.ui.session import lab, reported
+from workbench.ui.starting import start_once
 
 
 def again_menu(run: Run | None) -> None:
@@ -50,5 +51,5 @@ def _ask(name: str) -> str:
 def _start(run: Run, config: Config) -> None:
     with reported():
         form.fill(config)  # first, since it refuses a path, which an uploaded bundle could name
-        (run_id, *_) = lab().submit(config)
+        run_id = start_once((config, ""), lambda: lab().submit(config))
         st.switch_page(links.RUN, query_params={"run": run_id, "before": run.id})

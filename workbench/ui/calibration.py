@@ -9,6 +9,7 @@ from workbench.charts.calibration import calibration_chart
 from workbench.records.recording import Recording
 from workbench.ui.markup import faint, quoting, show, table, tag
 from workbench.ui.session import lab, reported
+from workbench.ui.starting import start_once
 
 _WAYS = {"eager": "Launched directly", "capture": "Replayed from a graph"}
 
@@ -17,7 +18,7 @@ def show_button() -> None:
     obstacle = "This app is read-only." if lab().read_only else lab().gpu_problem()
     if st.button("Calibrate this GPU", key="calibrate", type="primary", disabled=bool(obstacle)):
         with reported():
-            st.query_params["run"] = lab().calibrate()
+            st.query_params["run"] = start_once("calibration", lambda: [lab().calibrate()])
     if obstacle:
         show(faint(quoting(obstacle)))
 

@@ -13,26 +13,29 @@ from workbench.ui.session import lab, reported
 def show_controls(config: Config | None) -> None:
     with st.popover("Save config", icon=":material/save:", disabled=config is None):
         if config:
-            _save(config)
+            save_form(config, PurePath(config.experiment).name)
     # A new key closes the menu once its work is done.
     with st.popover("Load config", icon=":material/folder_open:", key=f"load-{st.session_state.get('loads', 0)}"):
         _load()
         _upload()
 
 
-def _save(config: Config) -> None:
-    stem = PurePath(config.experiment).name
-    name = (
-        st.text_input("Name of the config", placeholder=stem, key="config-name").strip().removesuffix(".toml") or stem
-    )
-    taken = name in lab().configs()
-    overwrite = taken and st.checkbox("Replace the config of this name", key="config-overwrite")
+def save_form(config: Config, usual_name: str) -> None:
+    typed = st.text_input("Name of the config", placeholder=usual_name, key="config-name")
+    name, saves = typed.strip().removesuffix(".toml").strip() or usual_name, st.session_state.get("config-saves", 0)
+    # A tick is for one name and one save: after either changes, the box is a new one.
+    box = f"config-overwrite-{name}-{saves}"
+    overwrite = name in lab().configs() and st.checkbox("Replace the config of this name", key=box)
     with st.container(horizontal=True):
         pressed = st.button("Save", key="config-save", disabled=lab().read_only)
         st.download_button("Download", lab().dump_config(config), f"{name}.toml", "application/toml", on_click="ignore")
     if pressed:
         with reported():
-            notice("good", f"Saved as {lab().save_config(name, config, overwrite=overwrite)}")
+            path = lab().save_config(name, config, overwrite=overwrite)
+            st.session_state.update({"config-saves": saves + 1, "config-saved-as": path})
+            st.rerun()
+    elif path := st.session_state.pop("config-saved-as", None):
+        notice("good", f"Saved as {path}")
 
 
 def _load() -> None:

@@ -9,6 +9,7 @@ from workbench.records.run import Run
 from workbench.ui import links, words
 from workbench.ui.logs import users_part
 from workbench.ui.markup import faint, show, table, tag
+from workbench.ui.notes import edit_notes
 from workbench.ui.session import lab, reported
 
 _TALLEST_PX = 480
@@ -17,7 +18,8 @@ _LINES_THAT_FIT = 22
 
 def show_details(run: Run, recording: Recording) -> None:
     names = ("Config", "Source", "Environment", "Log", "Label and notes")
-    tabs = st.tabs(names, default="Log" if run.status == "failed" else None, key=f"details-{run.id}")
+    first = "Log" if run.status == "failed" else None
+    tabs = st.tabs(names, default=first, key=f"details-{run.id}")
     with tabs[0]:
         _config(run)
     with tabs[1]:
@@ -34,7 +36,7 @@ def show_details(run: Run, recording: Recording) -> None:
         if lab().read_only or lab().is_recorded(run.id):
             show(tag("div", run.notes, style="prose"), faint("Notes on this run cannot be changed here."))
         else:
-            _annotate(run)
+            edit_notes(run.id)
             _delete(run)
 
 
@@ -68,15 +70,6 @@ def _environment(run: Run) -> None:
     known = {"GPU": run.environment.gpu or "none", "Driver": run.environment.driver, **run.environment.versions}
     known["Measured"] = f"{words.measured_at(run):%Y-%m-%d %H:%M:%S} UTC"
     show(table((), [row for row in known.items() if row[1]]))
-
-
-def _annotate(run: Run) -> None:
-    with st.form(f"notes-{run.id}", border=False):
-        label, notes = st.text_input("Label", run.label), st.text_area("Notes", run.notes)
-        if st.form_submit_button("Save label and notes", key="annotate"):
-            with reported():
-                lab().annotate(run.id, label=label, notes=notes)
-                st.rerun()
 
 
 def _delete(run: Run) -> None:

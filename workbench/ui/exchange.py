@@ -7,6 +7,7 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from workbench.formats.exports.kinds import EXPORT_FORMATS
+from workbench.lab.lab import Imported
 from workbench.records.errors import WorkbenchError
 from workbench.records.run import Run
 from workbench.ui import links, words
@@ -47,8 +48,8 @@ def show_upload() -> None:
             notice("bad", tag("div", quoting(outcome), style="prose"))
         if isinstance(outcome, list):
             show_demos({demo_id: lab().demos.get(demo_id) for demo_id in lab().demos.showing(outcome)})
-        for run in outcome if isinstance(outcome, list) else ():
-            _show_imported(run, f"share-{file_id}-{run.id}")
+            for run in outcome:
+                _show_imported(run, f"share-{file_id}-{run.id}", outcome.remarks.get(run.id, ""))
 
 
 def show_sources() -> None:
@@ -61,7 +62,7 @@ def show_sources() -> None:
     )
 
 
-def _imported(file: UploadedFile) -> list[Run] | str:
+def _imported(file: UploadedFile) -> Imported | str:
     try:
         with st.spinner("Reading the file"):
             return lab().import_file(file.getvalue(), file.name)
@@ -69,11 +70,17 @@ def _imported(file: UploadedFile) -> list[Run] | str:
         return str(error)
 
 
-def _show_imported(run: Run, key: str) -> None:
+def _show_imported(run: Run, key: str, remark: str) -> None:
     word, tone = words.outcome(run)
     facts = faint(" · ".join(filter(None, (words.provenance(run), words.codes(run)))))
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        notice(tone, tag("div", pill(word, tone), tag("b", run.name)), tag("div", words.sentence(run)), facts)
+        notice(
+            tone,
+            tag("div", pill(word, tone), tag("b", run.name)),
+            tag("div", words.sentence(run)),
+            facts,
+            tag("b", remark) if remark else "",
+        )
         links.to_run(run.id)
         share_menu(run.id, key=key)
 

@@ -7,16 +7,23 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from workbench.analysis.methods import METHOD_NOTES
+from workbench.analysis.sweeps import whole_sweep
+from workbench.catalogue.settings import join_values, split_values
 from workbench.lab import Experiment, Param
 from workbench.records.config import GRAPH_MODES, METHODS, WALL_METHODS, Config, Value
 from workbench.records.errors import BadInput
+from workbench.ui import drafts
+from workbench.ui.drafts import remembered
 from workbench.ui.markup import faint, show
 from workbench.ui.session import lab, reported
 
 _FIRST_EXPERIMENT = "kernels/attention_decode"
 _LARGEST_EXACT = 2**53 - 1  # in a browser's number field
 _PLAIN_SETTINGS = ("cache", "seed", "budget_s", "timeout_s")
-_SWEEP_HELP = "Give each chosen parameter its values, with commas between. There is one run for each combination."
+_SWEEP_HELP = (
+    "Give each chosen parameter its values, with commas between, and double quotes round one that holds a comma. "
+    "There is one run for each combination."
+)
 _MODES_HELP = (
     "- `capture`: one graph, captured by hand\n- `folded`: the same, replayed with no prologue\n"
     "- `regions`: the transform, which graphs what it can\n- `reduce-overhead`: torch.compile's own graphs"
@@ -30,7 +37,7 @@ def fill(config: Config) -> None:
     """Sets the form to this config when it is next drawn."""
     if not lab().in_catalogue(config.experiment):
         raise BadInput(f"{config.experiment} is not in the catalogue. Run it from a terminal, with `workbench run`.")
-    st.session_state["draft"] = config
+    st.session_state["filled"] = config
 
 
 def use(config: Config) -> None:
@@ -45,24 +52,48 @@ def for_cpu(config: Config) -> Config:
     return config.model_copy(update={"graph": "off", "methods": methods or WALL_METHODS[:1]})
 
 
-def resume(run_id: str | None) -> None:
-    """A page that is reloaded while it shows a run gets that run's settings back."""
-    if run_id and "experiment" not in st.session_state:
-        with contextlib.suppress(BadInput):  # the run's own view says so if it is gone
-            if config := lab().run(run_id).config:
-                fill(config)
+def resume() -> None:
+    """A page that is reloaded gets back what was typed into it or, failing that, the settings of the run it shows."""
+    if "experiment" in st.session_state or "filled" in st.session_state:
+        return
+    if typed := drafts.kept("form"):
+        st.session_state.update(typed)
+    elif config := _of_linked_run():
+        fill(config)
+
+
+def remember(experiment: Experiment) -> None:
+    """Unless a reload would give the same form anyway."""
+    opening = _of_linked_run() or _usual(experiment)
+    same_experiment = opening.experiment == experiment.name and (_linked_id() or experiment.name == _FIRST_EXPERIMENT)
+    blank = _values(opening if same_experiment else _usual(experiment), experiment) | {"label": ""}
+    typed = {key: st.session_state[key] for key in blank if key in st.session_state}
+    drafts.keep("form", None if same_experiment and typed.items() <= blank.items() else typed)
+
+
+def _linked_id() -> str | None:
+    return st.query_params.get("run") or st.query_params.get("before")
+
+
+def _of_linked_run() -> Config | None:
+    """For a point of a sweep that was started here, the whole sweep's."""
+    with contextlib.suppress(BadInput):  # the run's own view says so if it is gone
+        if (run_id := _linked_id()) and (run := lab().run(run_id)).config and lab().in_catalogue(run.config.experiment):
+            points = lab().runs(sweep=run.sweep) + lab().recorded(sweep=run.sweep) if run.sweep else []
+            return whole_sweep(run.config, points) if "run" in st.query_params else run.config
+    return None
 
 
 def pick_experiment() -> Experiment:
     experiments = {experiment.name: experiment for experiment in lab().experiments()}
     if not experiments:
         raise BadInput("The catalogue is empty. Put an experiment in the folder that WORKBENCH_EXPERIMENTS names.")
-    if (draft := st.session_state.pop("draft", None)) and draft.experiment in experiments:
+    if (draft := st.session_state.pop("filled", None)) and draft.experiment in experiments:
         st.session_state.update(_values(draft, experiments[draft.experiment]))
     first = _FIRST_EXPERIMENT if _FIRST_EXPERIMENT in experiments else next(iter(experiments))
     if st.session_state.get("experiment") not in experiments:
         st.session_state["experiment"] = first
-    name = st.selectbox("Experiment", experiments, on_change=_picked, args=(experiments,), **_kept("experiment"))
+    name = st.selectbox("Experiment", experiments, on_change=_picked, args=(experiments,), **remembered("experiment"))
     return experiments[name]
 
 
@@ -70,8 +101,10 @@ def edit_config(experiment: Experiment, problem: DeltaGenerator) -> Config | Non
     """None, after saying why in `problem`, if the widgets do not make a valid config."""
     for key, value in _values(_usual(experiment), experiment).items():
         st.session_state.setdefault(key, value)
-    capture = st.toggle("Capture a CUDA graph", help="Off, the step only runs eagerly.", **_kept("capture"))
-    mode = st.selectbox("Graph mode", GRAPH_MODES[1:], help=_MODES_HELP, disabled=not capture, **_kept("graph-mode"))
+    capture = st.toggle("Capture a CUDA graph", help="Off, the step only runs eagerly.", **remembered("capture"))
+    mode = st.selectbox(
+        "Graph mode", GRAPH_MODES[1:], help=_MODES_HELP, disabled=not capture, **remembered("graph-mode")
+    )
     unsafe = st.session_state[f"unsafe-{experiment.name}"]
     if unsafe and capture and mode == "regions":
         show(faint(f"Marked unsafe on the Regions page: {', '.join(unsafe)}"))
@@ -88,16 +121,12 @@ def edit_config(experiment: Experiment, problem: DeltaGenerator) -> Config | Non
 
 def edit_label() -> str:
     hint = "A few words to find it by"
-    return st.text_input("Label of the run", placeholder=hint, key="label", persist_state="session").strip()
+    return st.text_input("Label of the run", placeholder=hint, key="label", live=True, persist_state="session").strip()
 
 
 def _usual(experiment: Experiment) -> Config:
     config = Config.model_validate({"experiment": experiment.name, "graph": experiment.graph})
     return for_cpu(config) if experiment.on_cpu and lab().gpu_problem() else config
-
-
-def _kept(key: str) -> dict[str, Any]:
-    return {"key": key, "persist_state": "session"}
 
 
 def _picked(experiments: dict[str, Experiment]) -> None:
@@ -142,7 +171,7 @@ def _held(param: Param, given: Value | None) -> Value | None:
 
 def _param(experiment: Experiment, param: Param) -> object:
     key = _key(experiment, param)
-    label, kept = param.name.replace("_", r"\_"), _kept(key)  # all that Markdown can find in an identifier
+    label, kept = param.name.replace("_", r"\_"), remembered(key)  # all that Markdown can find in an identifier
     unset: dict[str, Any] = {"placeholder": "as the experiment has it"} if param.default is None else {}
     if param.choices or (param.type is bool and unset):
         return st.selectbox(label, param.choices or (False, True), index=None if unset else 0, **unset, **kept)
@@ -163,9 +192,9 @@ def _sweep(experiment: Experiment) -> dict[str, list[str]]:
     names = [param.name for param in experiment.params]
     key = f"sweep-{experiment.name}"
     st.session_state[key] = [name for name in st.session_state[key] if name in names]
-    chosen = st.multiselect("Sweep over", names, placeholder="Nothing: one run", help=_SWEEP_HELP, **_kept(key))
-    texts = {name: st.text_input(f"Values of `{name}`", **_kept(f"{key}-{name}")) for name in chosen}
-    return {name: [value.strip() for value in text.split(",") if value.strip()] for name, text in texts.items()}
+    chosen = st.multiselect("Sweep over", names, placeholder="Nothing: one run", help=_SWEEP_HELP, **remembered(key))
+    texts = {name: st.text_input(f"Values of `{name}`", live="700ms", **remembered(f"{key}-{name}")) for name in chosen}
+    return {name: split_values(text) for name, text in texts.items()}
 
 
 def _sweep_text(param: Param, config: Config) -> str:
@@ -173,19 +202,23 @@ def _sweep_text(param: Param, config: Config) -> str:
     values = config.sweep.get(param.name) or param.choices or ((False, True) if param.type is bool else ())
     if not values and param.type is int and isinstance(param.default, int):
         values = list(dict.fromkeys((max(1, param.default // 4), param.default, param.default * 4)))
-    return ", ".join(map(str, values or (() if param.default is None else [param.default])))
+    return join_values(values or (() if param.default is None else [param.default]))
 
 
 def _timing() -> dict[str, Any]:
-    methods = st.multiselect("Timing methods", METHODS, help=_METHODS_HELP, placeholder="None", **_kept("methods"))
+    methods = st.multiselect("Timing methods", METHODS, help=_METHODS_HELP, placeholder="None", **remembered("methods"))
     cache = st.radio(
-        "L2 cache", ("warm", "cold"), horizontal=True, help="Cold empties L2 before each sample.", **_kept("cache")
+        "L2 cache", ("warm", "cold"), horizontal=True, help="Cold empties L2 before each sample.", **remembered("cache")
     )
     with st.expander("Seed and limits"):
         return {
             "methods": methods,
             "cache": cache,
-            "seed": st.number_input("Seed", step=1, **_kept("seed")),
-            "budget_s": st.number_input("Sampling budget of a method (s)", step=0.5, format="%g", **_kept("budget_s")),
-            "timeout_s": st.number_input("Time limit of the run (s)", step=60.0, format="%g", **_kept("timeout_s")),
+            "seed": st.number_input("Seed", step=1, **remembered("seed")),
+            "budget_s": st.number_input(
+                "Sampling budget of a method (s)", step=0.5, format="%g", **remembered("budget_s")
+            ),
+            "timeout_s": st.number_input(
+                "Time limit of the run (s)", step=60.0, format="%g", **remembered("timeout_s")
+            ),
         }

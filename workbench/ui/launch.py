@@ -11,6 +11,7 @@ from workbench.ui import form, new_experiment
 from workbench.ui.listing import show_list
 from workbench.ui.markup import Html, faint, notice, quoting, show, tag
 from workbench.ui.session import lab, reported
+from workbench.ui.starting import start_once
 
 _NO_DOCSTRING = "Give the experiment a docstring, and it will be shown here."
 _EARLIER_RUNS = 5
@@ -30,7 +31,8 @@ def show_button(config: Config | None, label: str) -> None:
         with reported():
             # Only the first run after "Edit the settings first" is set beside the run that was edited.
             before = st.query_params.get("before") if "run" not in st.query_params else None
-            st.query_params.from_dict({"run": lab().submit(config, label)[0]} | ({"before": before} if before else {}))
+            run_id = start_once((config, label), lambda: lab().submit(config, label))
+            st.query_params.from_dict({"run": run_id} | ({"before": before} if before else {}))
 
 
 def show_obstacle(config: Config | None, experiment: Experiment) -> None:

@@ -69,3 +69,4 @@ def set_up_page() -> None:
     st.set_page_config("CUDA Graph Workbench", Path(__file__).with_name("icon.svg").read_text(), layout="wide")
     tones = "".join(f".wb-{tone} {{ --tone: {colour}; }}\n" for tone, colour in COLOURS.items())
     st.html(f"<style>{tones}{Path(__file__).with_name('style.css').read_text()}</style>")
+    st.html(f"<script>{Path(__file__).with_name('page.js').read_text()}</script>", unsafe_allow_javascript=True)

@@ -13,8 +13,10 @@ from workbench.records.events import Regions
 from workbench.records.plan import Entry, Plan, Report
 from workbench.records.run import Run
 from workbench.ui import links, words
+from workbench.ui.config_files import save_form
 from workbench.ui.markup import faint, notice, pill, quoting, show, table, tag
 from workbench.ui.session import lab, read, reported
+from workbench.ui.starting import start_once
 
 _REFRESH_S = 0.5
 _RECENT_RUNS = 200
@@ -43,7 +45,7 @@ def plan_another() -> None:
         name = st.selectbox("Experiment", [each.name for each in lab().experiments()], key="plan-experiment")
         if st.button("Plan", key="plan", type="primary") and name:
             with reported():
-                _open(lab().plan(lab().resolve(name)))
+                _open(start_once(name, lambda: [lab().plan(lab().resolve(name))]))
 
 
 def show_run(run: Run, *, controls: bool = True) -> None:
@@ -151,15 +153,12 @@ def _mark_unsafe(run: Run, config: Config, plans: list[Plan]) -> None:
     config = config.model_copy(update={"unsafe": tuple(chosen)})
     with st.container(horizontal=True, vertical_alignment="center"):
         again = st.button("Run again", key="run-again", type="primary", disabled=lab().read_only)
-        name = f"{PurePath(config.experiment).stem}-regions"
-        save = st.button("Save the config", key="save-unsafe", disabled=lab().read_only)
-        st.download_button("Download it", lab().dump_config(config), f"{name}.toml", on_click="ignore")
+        with st.popover("Save the config", icon=":material/save:"):
+            save_form(config, f"{PurePath(config.experiment).stem}-regions")
         links.to_run(run.id, "Open the run")
     with reported():
-        if save:
-            notice("good", f"Saved as {lab().save_config(name, config, overwrite=True)}")
         if again:
-            _open(lab().plan(config) if lab().gpu_problem() else lab().submit(config)[0])
+            _open(start_once(config, lambda: [lab().plan(config)] if lab().gpu_problem() else lab().submit(config)))
 
 
 def _open(run_id: str) -> None:

@@ -89,7 +89,7 @@ def _svg(chart: alt.LayerChart, number: int) -> Markup:
         import vl_convert
     except ImportError:
         raise WorkbenchError("An HTML report needs vl-convert. Install it: `pip install vl-convert-python`.") from None
-    spec = chart.to_dict(validate=False) | {"config": _THEME, "background": "transparent"}
+    spec: dict[str, Any] = chart.to_dict(validate=False) | {"config": _THEME, "background": "transparent"}
     spec["datasets"] = {name: list(map(_drawable, rows)) for name, rows in spec["datasets"].items()}
     drawing = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
     # Vega escapes all text. But it numbers each drawing's clip paths from 1, and one page has one set of ids.
