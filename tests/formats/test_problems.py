@@ -238,7 +238,8 @@ def test_integer_inputs_take_the_chosen_precision_as_in_kernelbench(lab, write_e
 def test_entries_match_by_flashinfer_benchs_rule(lab, tmp_path, op_type, wrong_rows, off_by, matches):
     import torch
 
-    from workbench.probe.check.differences import row_errors, tolerances
+    from workbench.graphs.state.compare import row_errors
+    from workbench.probe.check.differences import tolerances
 
     workload = build(lab, write_set(tmp_path, definition=DEFINITION | {"op_type": op_type}))
     reference, output = torch.ones(1, 100), torch.ones(1, 100)

@@ -1,6 +1,7 @@
 """Each call takes effect once, and what a graph would get wrong stays eager."""
 
 import itertools
+import queue
 import random
 
 import pytest
@@ -81,7 +82,7 @@ def rebound_attribute(device):
     return Cell()
 
 
-def rebound_out_of_reach(device):
+def rebound_in_a_generator(device):
     def sums():
         total = torch.zeros(8, device=device)
         while True:
@@ -90,6 +91,17 @@ def rebound_out_of_reach(device):
     running = sums()
     next(running)
     return lambda x: running.send(x)
+
+
+def rebound_out_of_reach(device):
+    box = queue.SimpleQueue()
+    box.put(torch.zeros(8, device=device))
+
+    def step(x):
+        box.put(total := box.get() + x)
+        return total * 1
+
+    return step
 
 
 def late_change(device):
@@ -114,6 +126,7 @@ def late_change(device):
         (changing_part_of_the_argument, "reads another part of x"),
         (changing_result, "result[1] was 1, then 2"),
         (rebound_attribute, "reads self.state, which the call then replaces"),
+        (rebound_in_a_generator, "reads running['total'], which the call then replaces"),
         (rebound_out_of_reach, "the call before left behind"),
         (late_change, "was 1, then 2"),
     ],

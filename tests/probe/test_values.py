@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench import BadInput, Workload
-from workbench.probe.check.differences import row_errors
+from workbench.graphs.state.compare import row_errors
 from workbench.probe.check.inputs import Inputs, fresh
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]

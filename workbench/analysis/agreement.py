@@ -8,21 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.records.events import Agreement, Difference, HostChange, Rebinding
+from workbench.records.tolerances import tolerance
 
 MIN_STEPS = 9  # the example inputs, then eight fresh ones
 NOISE_CAP = 0.1
 _NOISE_FACTOR = 5
 _NOISE_GROWTH = 10
-# For the same kernels, which leaves only the order of sums; and for other kernels, as a reference has.
-_TOLERANCES = {
-    "float64": (1e-10, 1e-7),
-    "float32": (5e-5, 5e-3),  # the second allows for TF32
-    "float16": (4e-3, 3e-2),
-    "bfloat16": (3e-2, 0.15),
-    "float8": (0.15, 0.3),
-    "complex128": (1e-10, 1e-7),
-    "complex64": (5e-5, 5e-3),
-}
 
 
 @dataclass(frozen=True)
@@ -42,11 +33,6 @@ class Mismatch:
             return f"{self.difference.name} differs in {self.error:.1%} of its entries {when}."
         allowed = f"{self.tolerance:.2g} is allowed" if self.tolerance else "eager repeats itself exactly"
         return f"{self.difference.name} is off by {self.error:.3g} of its scale {when}; {allowed}."
-
-
-def tolerance(dtype: str, *, same_kernels: bool = True) -> float:
-    """Zero for integers and booleans."""
-    return _TOLERANCES.get(dtype.partition("_")[0], (0.0, 0.0))[not same_kernels]
 
 
 def unreproducible(noise: Agreement | None) -> list[Difference]:

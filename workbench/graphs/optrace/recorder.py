@@ -54,7 +54,7 @@ class Recorder:
     @functools.cached_property
     def _modules(self) -> dict[int, str]:
         names = {id(slot.value): slot.name.removeprefix("self.") for slot in reversed(self.reach.slots)}
-        return names | {self.reach.roots[0]: ""}
+        return names | {id(self.reach.roots[0].value): ""}
 
     def _enter_model(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._mode = operators(self._operator)

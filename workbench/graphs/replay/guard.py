@@ -76,9 +76,10 @@ def _columns(slots: list[Slot]) -> tuple[list[object], list[object], list[object
 def _on_the_way(reach: Reach, ignored: set[int]) -> tuple[list[Slot], set[int]]:
     """The slots on some path from a root to a tensor, and the ids of the objects on those paths."""
     inside, into = defaultdict(list), defaultdict(list)
-    for slot in reach.slots:
-        inside[slot.holder].append(slot)
-    steady, queue = set(reach.roots), list(reach.roots)
+    for slot in reach.slots[len(reach.roots) :]:
+        inside[_holder(slot)].append(slot)
+    queue = [id(root.value) for root in reach.roots]
+    steady = set(queue)
     while queue:
         for slot in inside[queue.pop()]:
             if id(slot) not in ignored and slot.value is not MISSING:
@@ -87,14 +88,19 @@ def _on_the_way(reach: Reach, ignored: set[int]) -> tuple[list[Slot], set[int]]:
                     steady.add(id(slot.value))
                     queue.append(id(slot.value))
     wanted = [slot for slot in into[id(None)] if _awaits_tensor(slot, reach)]
-    queue = [key for key in steady if _is_target(reach.objects.get(key))] + [slot.holder for slot in wanted]
+    queue = [key for key in steady if _is_target(reach.objects.get(key))] + [_holder(slot) for slot in wanted]
     found: set[int] = set()
     while queue:
         if (key := queue.pop()) not in found:
             found.add(key)
             wanted += into[key]
-            queue += [slot.holder for slot in into[key]]
+            queue += [_holder(slot) for slot in into[key]]
     return [slot for slot in wanted if not isinstance(slot.owner, tuple)], found
+
+
+def _holder(slot: Slot) -> int:
+    assert slot.parent
+    return id(slot.parent.value)
 
 
 def _is_target(value: object) -> bool:
@@ -103,5 +109,5 @@ def _is_target(value: object) -> bool:
 
 def _awaits_tensor(slot: Slot, reach: Reach) -> bool:
     """A bias, or a mask in a module, closure or global, that is None now may be a tensor later."""
-    holder = reach.objects[slot.holder]
+    holder = reach.objects[_holder(slot)]
     return isinstance(holder, torch.nn.Module | types.FunctionType) and slot.key not in _NEVER_TENSORS

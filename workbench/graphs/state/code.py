@@ -1,8 +1,13 @@
 """Facts about Python code that both the transform and the probe go by."""
 
 import functools
+import os
+import sys
+import sysconfig
 import types
 from pathlib import Path
+
+_NOT_THE_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep, "<frozen")
 
 
 @functools.lru_cache(4096)
@@ -24,3 +29,19 @@ def declared_slots(kind: type) -> tuple[str, ...]:
 @functools.cache
 def holds_packages(folder: Path) -> bool:
     return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
+
+
+@functools.cache
+def is_users_file(file: str) -> bool:
+    """The globals of installed code lead everywhere. A tensor there is still found, by its use in every call."""
+    torch = getattr(sys.modules.get("torch"), "__path__", ())  # which may be a checkout
+    if file.startswith((*_NOT_THE_USERS, *(folder + os.sep for folder in torch))):
+        return False
+    return file.startswith("<") or not any(map(holds_packages, Path(file).parents))
+
+
+@functools.lru_cache(1024)
+def is_users_class(kind: type) -> bool:
+    files = [member.__code__.co_filename for member in vars(kind).values() if isinstance(member, types.FunctionType)]
+    home = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return any(is_users_file(file) for file in ([home] if home else files))

@@ -1,4 +1,4 @@
-"""The tensors and Python state that can be reached from a model: through modules, closures, globals and containers."""
+"""The one object walker: what can be reached from some roots, through modules, closures, globals and containers."""
 
 import collections
 import contextlib
@@ -6,57 +6,56 @@ import functools
 import itertools
 import os
 import random
-import sys
-import sysconfig
+import threading
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from workbench.graphs.errors import PACKAGE
-from workbench.graphs.state.code import declared_slots, holds_packages, names_in
-from workbench.graphs.state.tensors import Storage, is_plain
+from workbench.graphs.state.code import declared_slots, is_users_class, is_users_file, names_in
+from workbench.graphs.state.tensors import Storage, as_tensor, is_plain
 
 MISSING: Any = object()
 SCALARS = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device)
-# Their insides are caches and handles, not the model's state.
-_CLOSED: tuple[str, ...] = (
-    "triton",
-    "cutlass",
-    "cuda",
-    "cupy",
-    "numpy",
-    "logging",
-    "threading",
-    "concurrent",
-    "queue",
-    "asyncio",
-)
-_CLOSED += ("_pytest", "IPython", "multiprocessing", "unittest", "weakref", "_io")
-_CLOSED_WITHIN = ("torch._", "torch.fx", "torch.cuda", "torch.distributed.", "workbench.graphs")
 REGISTRIES = ("_parameters", "_buffers", "_modules")
-_INSTALLED = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(torch.__file__) + os.sep)
+# Their insides are caches and handles, not the model's state.
+_CLOSED = {"triton", "cutlass", "cuda", "cupy", "numpy", "logging", "threading", "_thread", "concurrent", "queue"}
+_CLOSED |= {"asyncio", "_pytest", "IPython", "multiprocessing", "unittest", "weakref", "_io"}
+_CLOSED_WITHIN = ("torch._", "torch.fx", "torch.cuda", "torch.distributed.", "workbench.")
 _MOST_OBJECTS, _MOST_ITEMS = 200_000, 4096
+_GONE = (LookupError, AttributeError, TypeError, ValueError)
 
 
 @dataclass(slots=True, eq=False)
 class Slot:
-    """A place that holds a value: an item of `owner`, or an attribute."""
+    """A place that holds a value: an item of `owner`, or an attribute. `value` is what it held when it was found."""
 
     owner: Any
     key: Any
     is_item: bool
     name: str
     value: Any = MISSING
-    holder: int = 0  # the id of the object that it was found in
+    via: Callable[[Any], Any] | None = None  # from the object that it was found in to `owner`, such as `vars`
+    parent: "Slot | None" = None  # which held that object
 
     def now(self) -> Any:
+        """`MISSING` if it has gone."""
         try:
             return self.owner[self.key] if self.is_item else getattr(self.owner, self.key)
-        except (LookupError, AttributeError, ValueError):
+        except _GONE:
+            return MISSING
+
+    def follow(self) -> Any:
+        """What its name stands for now, even if an object on the way from the root has been replaced."""
+        if self.parent is None:
+            return self.now()
+        try:
+            holder = self.parent.follow()
+            owner = self.via(holder) if self.via else holder
+            return owner[self.key] if self.is_item else getattr(owner, self.key)
+        except _GONE:
             return MISSING
 
     def put(self, value: Any) -> None:
@@ -69,27 +68,29 @@ class Slot:
 
 
 class Reach:
-    """One walk, breadth first, so that each tensor has its shortest name. It holds all that it found."""
+    """One walk, breadth first, so that each value has its shortest name. It holds all that it found.
 
-    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
-        self.slots: list[Slot] = []
+    Without `code` it keeps to data, as in a result: no closures, globals, classes or gradients.
+    """
+
+    def __init__(self, roots: Iterable[tuple[str, Any]], *, code: bool = True) -> None:
+        self.roots = [Slot((value,), 0, True, name, value) for name, value in roots]
+        self.slots = list(self.roots)
         self.objects: dict[int, Any] = {}
         self.tensors: dict[str, torch.Tensor] = {}
         self.names: dict[int, str] = {}  # by the id of a storage
         self.storages: dict[str, Storage] = {}
-        queue = collections.deque(roots)
-        self.roots = [id(value) for _, value in queue]
-        while queue and len(self.objects) < _MOST_OBJECTS:
-            name, value = queue.popleft()
-            if id(value) in self.objects:
+        for parent in self.slots:  # which grows
+            value = parent.value
+            if value is MISSING or isinstance(value, SCALARS) or id(value) in self.objects:
                 continue
             self.objects[id(value)] = value
-            self._note(name, value)
-            for slot in _slots(value, name):
-                slot.value, slot.holder = slot.now(), id(value)
+            self._note(parent.name, value)
+            if len(self.objects) >= _MOST_OBJECTS:
+                break
+            for slot in slots_in(value, parent.name, code=code):
+                slot.value, slot.parent = slot.now(), parent
                 self.slots.append(slot)
-                if slot.value is not MISSING and not isinstance(slot.value, SCALARS):
-                    queue.append((slot.name, slot.value))
 
     def unchanged(self) -> bool:
         """Whether each slot still holds what it held. It is much quicker than a walk, but sees no new slot."""
@@ -99,75 +100,123 @@ class Reach:
     def of_type(self, kind: Any) -> list[Any]:
         return [value for value in self.objects.values() if issubclass(type(value), kind)]
 
+    def by_name(self) -> dict[str, Slot]:
+        named: dict[str, Slot] = {}
+        for slot in self.slots:
+            named[_unused(slot.name, named)] = slot
+        return named
+
     def _note(self, name: str, value: Any) -> None:
         if not isinstance(value, torch.Tensor) and hasattr(type(value), "__cuda_array_interface__"):
             with contextlib.suppress(Exception):
-                value = torch.as_tensor(value, device="cuda")
+                value = as_tensor(value)
         if isinstance(value, torch.Tensor) and is_plain(value):
-            while name in self.tensors:  # two closures may use one name
-                name += "'"
+            name = _unused(name, self.tensors)
             self.tensors[name], self.storages[name] = value, value.untyped_storage()
             self.names.setdefault(id(self.storages[name]), name)
 
 
-def _slots(value: Any, name: str) -> Iterator[Slot]:
+def _unused(name: str, taken: dict[str, Any]) -> str:
+    while name in taken:  # two closures may use one name
+        name += "'"
+    return name
+
+
+def item_name(container: str, key: Any, position: int) -> str:
+    return f"{container}[{key!r}]" if isinstance(key, str | int) else f"{container}[#{position}]"
+
+
+def slots_in(value: Any, name: str, *, code: bool = True) -> Iterator[Slot]:
+    """One step of the walk."""
     kind = type(value)
     if issubclass(kind, torch.Tensor):
-        if value.requires_grad and value.is_leaf:
+        if code and value.requires_grad and value.is_leaf:
             yield Slot(value, "grad", False, f"{name}.grad")
         for inner in value.__tensor_flatten__()[0] if hasattr(kind, "__tensor_flatten__") else ():
             yield Slot(value, inner, False, f"{name}.{inner}")
     elif issubclass(kind, dict):
-        for index, key in enumerate(itertools.islice(value, _MOST_ITEMS)):
-            yield Slot(value, key, True, f"{name}[{key!r}]" if isinstance(key, str | int) else f"{name}[#{index}]")
+        for index, key in enumerate(list(itertools.islice(value, _MOST_ITEMS))):
+            yield Slot(value, key, True, item_name(name, key, index))
     elif issubclass(kind, list | tuple | collections.deque):
         yield from (Slot(value, index, True, f"{name}[{index}]") for index in range(min(len(value), _MOST_ITEMS)))
-    elif kind is types.FunctionType:
-        yield from _inside_function(value, name)
-    elif kind is types.MethodType:
-        yield from (Slot(value, "__self__", False, "self"), Slot(value, "__func__", False, name))
-    elif kind is property:
-        yield Slot(value, "fget", False, name)
-    elif kind is functools.partial:
-        yield from (Slot(value, key, False, f"{name}.{key}") for key in ("func", "args", "keywords"))
     elif issubclass(kind, type | types.ModuleType):
-        yield from _inside_namespace(value)
+        yield from _inside_namespace(value) if code else ()
+    elif kind in (types.FunctionType, types.MethodType, types.GeneratorType, property, functools.partial):
+        yield from _inside_code(value, name) if code else ()
     else:
-        yield from _inside_object(value, name)
+        yield from _inside_object(value, name, code)
 
 
 def is_open(kind: type) -> bool:
-    module = getattr(kind, "__module__", None) or ""
-    closed = module.partition(".")[0] in _CLOSED or module.startswith(_CLOSED_WITHIN)
-    return issubclass(kind, torch.nn.Module) or not (closed or issubclass(kind, random.Random))
+    """Whether the attributes of such an object can be a model's state."""
+    closed = is_closed(getattr(kind, "__module__", None) or "")
+    return issubclass(kind, torch.nn.Module | threading.local) or not (closed or issubclass(kind, random.Random))
 
 
-def _inside_object(value: Any, name: str) -> Iterator[Slot]:
+@functools.cache
+def is_closed(module: str) -> bool:
+    return module.partition(".")[0] in _CLOSED or module.startswith(_CLOSED_WITHIN)
+
+
+def _inside_object(value: Any, name: str, code: bool) -> Iterator[Slot]:
     own = getattr(value, "__dict__", None)
     own = own if isinstance(own, dict) else {}
     if not is_open(type(value)):
         if "__wrapped__" in own:
-            yield Slot(own, "__wrapped__", True, name)
+            yield Slot(own, "__wrapped__", True, name, via=vars)
         return
     is_module = isinstance(value, torch.nn.Module)
     for key, item in list(own.items()):
         if is_module and key in REGISTRIES and isinstance(item, dict):
-            yield from (Slot(item, entry, True, f"{name}.{entry}") for entry in item)
+            via = functools.partial(_registry, key)
+            yield from (Slot(item, entry, True, f"{name}.{entry}", via=via) for entry in item)
         elif not (is_module and key[0] == "_" and isinstance(item, dict | set) and not item):
-            yield Slot(own, key, True, f"{name}.{key}")
+            yield Slot(own, key, True, f"{name}.{key}", via=vars)
     yield from (Slot(value, key, False, f"{name}.{key}") for key in declared_slots(type(value)))
-    if _is_users_class(value.__class__):
+    if code and is_open(value.__class__) and is_users_class(value.__class__):
         yield Slot(value, "__class__", False, type(value).__name__)
 
 
+def _registry(key: str, module: torch.nn.Module) -> Any:
+    return vars(module)[key]
+
+
 def _inside_namespace(value: Any) -> Iterator[Slot]:
-    is_class = isinstance(value, type)
-    if _is_users_class(value) if is_class else _is_users(vars(value).get("__file__") or _INSTALLED[0]):
-        for key, item in list(vars(value).items()):
-            if (not key.startswith("__") or key == "__call__") and not isinstance(item, classmethod):
-                yield Slot(value if is_class else vars(value), key, not is_class, f"{value.__name__}.{key}")
-        if is_class:
-            yield Slot(value, "__bases__", False, f"{value.__name__}.__bases__")
+    if is_class := isinstance(value, type):
+        if not (is_open(value) and is_users_class(value)):
+            return
+        yield Slot(value, "__bases__", False, f"{value.__name__}.__bases__")
+    elif not is_users_file(vars(value).get("__file__") or "<frozen>"):
+        return
+    for key, item in list(vars(value).items()):
+        if (not key.startswith("__") or key == "__call__") and not isinstance(item, classmethod):
+            name = f"{value.__name__}.{key}"
+            yield Slot(value, key, False, name) if is_class else Slot(vars(value), key, True, name, via=vars)
+
+
+def _inside_code(value: Any, name: str) -> Iterator[Slot]:
+    if isinstance(value, types.MethodType):
+        yield from (Slot(value, "__self__", False, "self"), Slot(value, "__func__", False, name))
+    elif isinstance(value, property):
+        yield Slot(value, "fget", False, name)
+    elif isinstance(value, functools.partial):
+        yield from (Slot(value, key, False, f"{name}.{key}") for key in ("func", "args", "keywords"))
+    elif isinstance(value, types.GeneratorType):
+        variables = _Variables(value)
+        names = list(value.gi_frame.f_locals) if value.gi_frame else []
+        yield from (Slot(variables, key, True, f"{name}[{key!r}]", via=_Variables) for key in names)
+    else:
+        yield from _inside_function(value, name)
+
+
+@dataclass
+class _Variables:
+    """Those of a suspended generator. They cannot be set."""
+
+    generator: Any
+
+    def __getitem__(self, name: str) -> Any:
+        return self.generator.gi_frame.f_locals[name]
 
 
 def _inside_function(function: types.FunctionType, name: str) -> Iterator[Slot]:
@@ -175,26 +224,18 @@ def _inside_function(function: types.FunctionType, name: str) -> Iterator[Slot]:
     if f"torch{os.sep}_dynamo" in code.co_filename:
         yield Slot(function, "__wrapped__", False, name)
         return
-    for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        yield Slot(cell, "cell_contents", False, variable)
-    if _is_users(code.co_filename):
+    for index, (variable, cell) in enumerate(zip(code.co_freevars, function.__closure__ or (), strict=True)):
+        yield Slot(cell, "cell_contents", False, variable, via=functools.partial(_cell, index))
+    yield from (Slot(vars(function), key, True, f"{name}.{key}", via=vars) for key in list(vars(function)))
+    if is_users_file(code.co_filename):
         yield from (Slot(function, key, False, f"{name}.{key}") for key in ("__defaults__", "__kwdefaults__"))
-        yield from (Slot(vars(function), key, True, f"{name}.{key}") for key in list(vars(function)))
-        yield from (Slot(function.__globals__, key, True, key) for key in names_in(code) if key in function.__globals__)
+        own = function.__globals__
+        yield from (Slot(own, key, True, key, via=_globals) for key in names_in(code) if key in own)
 
 
-@functools.cache
-def _is_users(file: str) -> bool:
-    """The globals of installed code lead everywhere. A tensor there is still found, by its use in every call."""
-    if file.startswith((*_INSTALLED, "<frozen", PACKAGE)):
-        return False
-    return not any(map(holds_packages, Path(file).parents))
+def _cell(index: int, function: Any) -> Any:
+    return function.__closure__[index]
 
 
-@functools.lru_cache(1024)
-def _is_users_class(kind: type) -> bool:
-    if not is_open(kind):
-        return False
-    files = [member.__code__.co_filename for member in vars(kind).values() if isinstance(member, types.FunctionType)]
-    home = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return any(_is_users(file) for file in ([home] if home else files))
+def _globals(function: Any) -> Any:
+    return function.__globals__

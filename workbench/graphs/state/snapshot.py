@@ -1,4 +1,4 @@
-"""Undoing a trial. A capture runs the model's Python, and a verified replay its kernels, once too often."""
+"""Snapshots of host state and of tensors, to see what a call changed and to undo it."""
 
 import collections
 import contextlib
@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from workbench.graphs.state.compare import same_bits
 from workbench.graphs.state.reach import MISSING, SCALARS, Reach, Slot, is_open
-from workbench.graphs.state.tensors import Storage, whole
+from workbench.graphs.state.tensors import Storage, view_of, whole
 
 _SHARE_OF_FREE_MEMORY = 0.3  # verifying may hold two copies
 _HOST_ROOM_BYTES = 2 << 30
@@ -104,7 +105,7 @@ class TensorSnapshot:
         device: torch.device,
         written: Iterable[torch.Tensor],
         others: Iterable[torch.Tensor],
-        generators: Iterable[torch.Generator],
+        generators: Iterable[torch.Generator] = (),
     ) -> None:
         room = _room_bytes(device)
         self.kept: dict[int, tuple[Storage, torch.dtype, torch.Tensor]] = {}
@@ -127,7 +128,14 @@ class TensorSnapshot:
 
     def changed(self) -> list[int]:
         """The keys of `kept` whose storage differs from its copy."""
-        return [key for key, (storage, _, then) in self.kept.items() if not _equal(whole(storage), then)]
+        return [key for key, (storage, _, then) in self.kept.items() if not same_bits(then, whole(storage))]
+
+    def before(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """What that part of its storage held, unless it was left out."""
+        if (kept := self.kept.get(id(tensor.untyped_storage()))) is None:
+            return None
+        layout = tensor.dtype, int(tensor.storage_offset()), tensor.shape, tensor.stride()
+        return view_of(kept[2].untyped_storage(), *layout)
 
     def generator_states(self) -> list[bytes]:
         return [bytes(generator.get_state().tolist()) for generator, _ in self._generators]
@@ -139,10 +147,6 @@ class TensorSnapshot:
                 whole(storage).copy_(then)
         for generator, state in self._generators:
             generator.set_state(state)
-
-
-def _equal(now: torch.Tensor, then: torch.Tensor) -> bool:
-    return torch.equal(now.to(then.device), then)
 
 
 def _room_bytes(device: torch.device) -> float:

@@ -19,6 +19,13 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested and torch._C._has_storage(tensor)
 
 
+def as_tensor(value: Any) -> torch.Tensor | None:
+    """A dense tensor over the same memory, for torch's own and for arrays such as CuPy's."""
+    if not isinstance(value, torch.Tensor):
+        return torch.as_tensor(value, device="cuda") if hasattr(type(value), "__cuda_array_interface__") else None
+    return value if is_plain(value) and not (value.is_meta or value.is_quantized) else None
+
+
 def whole(storage: Storage, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
     """All of the storage. Writing through this tensor is invisible to autograd's version counters."""
     return view_of(storage, dtype, 0, (storage.nbytes() // dtype.itemsize,), (1,))
@@ -51,7 +58,9 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def as_bits(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
+    """Its entries in order, as bytes. They are the tensor's own memory where that is contiguous."""
+    flat = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return flat.as_strided((flat.numel(),), (1,)).view(torch.uint8)  # a lone entry may have any stride
 
 
 def version_of(tensor: torch.Tensor) -> int:

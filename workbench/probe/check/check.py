@@ -8,8 +8,9 @@ import torch
 
 from workbench.analysis.agreement import MIN_STEPS, mismatches
 from workbench.analysis.unvaried import SAMPLER, unvaried_numbers, unvaried_tensors
+from workbench.graphs.state.compare import Tolerances
 from workbench.probe.check import poison, survey
-from workbench.probe.check.differences import Tolerances, against_reference, compare, moves, narrowest, tolerances
+from workbench.probe.check.differences import against_reference, compare, moves, narrowest, tolerances
 from workbench.probe.check.explain import Explainer
 from workbench.probe.check.twins import History, Twin
 from workbench.probe.check.values import gpu_failed

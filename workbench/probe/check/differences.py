@@ -2,24 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 
+from workbench.graphs.state.compare import Stated, Tolerances, row_errors, same_bits
+from workbench.graphs.state.tensors import as_bits, dtype_name
 from workbench.probe.check.twins import History, Observation
-from workbench.probe.check.values import raw_bytes, same_bits
 from workbench.records.errors import BadInput
 from workbench.records.events import Difference
 from workbench.records.workload import Workload
 
-
-class Stated(NamedTuple):
-    rtol: float
-    atol: float
-    matched_ratio: float | None = None  # as `Workload` defines it; only against a reference
-
-
-Tolerances = Stated | None
 _MOST_STATE = 32
 _BATCH_ENTRIES = 1 << 24
 
@@ -71,10 +63,6 @@ def narrowest(observations: Sequence[Observation]) -> str:
     return dtype_name(min(types, key=_precision)) if types else ""
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def _precision(dtype: torch.dtype) -> float:
     return -torch.finfo(dtype).eps if dtype.is_floating_point or dtype.is_complex else 0.0
 
@@ -90,7 +78,7 @@ def _compare_state(expected: History, got: History, stated: Tolerances) -> list[
             a_then, b_then, (a, b) = then, then, (now, then) if name in expected.state else (then, now)
         if a.shape == b.shape == a_then.shape == b_then.shape and a.dtype == b.dtype == a_then.dtype:
             written = _rewritten(a_then, a) | _rewritten(b_then, b)
-            a, b = (raw_bytes(t).view(-1, t.element_size())[written].view(t.dtype).flatten() for t in (a, b))
+            a, b = (as_bits(t).view(-1, t.element_size())[written].view(t.dtype).flatten() for t in (a, b))
         if error := _series([a], [b], stated)[0]:
             errors = [math.nan] * (len(expected.steps) - 1) + [error]
             found.append(_difference(name, a.dtype, errors, stated, state=True, rebound=name in rebound))
@@ -98,11 +86,7 @@ def _compare_state(expected: History, got: History, stated: Tolerances) -> list[
 
 
 def _rewritten(then: torch.Tensor, now: torch.Tensor) -> torch.Tensor:
-    return (raw_bytes(then) != raw_bytes(now)).view(-1, now.element_size()).any(1)
-
-
-def _unequal(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return (a != b) & ((a == a) | (b == b))
+    return (as_bits(then) != as_bits(now)).view(-1, now.element_size()).any(1)
 
 
 def _difference(name: str, dtype: torch.dtype, errors: list[float], stated: Tolerances, **more: object) -> Difference:
@@ -134,34 +118,3 @@ def _series(
             for step, error in zip(steps, row_errors(a, b, stated), strict=True):
                 errors[step] = error
     return errors
-
-
-def row_errors(a: torch.Tensor, b: torch.Tensor, stated: Tolerances) -> list[float]:
-    """The error of each row, as `records.events.Difference` defines it."""
-    if a.shape[1] == 0:
-        return [0.0] * len(a)
-    share = stated.matched_ratio if stated else None
-    needed = math.ceil((share or 1) * a.shape[1] - 1e-6)
-    if not any(t.is_floating_point() or t.is_complex() for t in (a, b)):
-        # A quantiser may round the other way. An rtol is not applied: it would let a large index be wrong.
-        slack = int(min(stated.atol, 2**62)) if stated and a.dtype != torch.bool else 0
-        wrong = (a.long() - b.long()).abs() > slack if slack else a.long() != b.long()
-        return wrong.double().mean(1).where((~wrong).sum(1) < needed, 0).tolist()
-    wide = torch.float64 if max(a.element_size(), b.element_size()) >= 8 else torch.float32
-    limit = torch.finfo(a.dtype if a.is_floating_point() else wide).max
-    a, b = ((torch.view_as_real(t).flatten(1) if t.is_complex() else t).to(wide) for t in (a, b))
-    ordinary = (a.abs() < limit) & b.isfinite()  # masks use the type's limit, which would swamp the scale
-    misplaced = (~ordinary & _unequal(a, b)).any(1)
-    a, b = a.where(ordinary, 0), b.where(ordinary, 0)
-    if stated:
-        relative = stated.rtol * a.abs()
-        allowed = relative + stated.atol if share is None else relative.clamp(min=stated.atol)
-    else:
-        peak = a.abs().amax(1, keepdim=True).clamp(min=torch.finfo(wide).tiny)
-        rms = peak * ((a / peak).square().sum(1, keepdim=True) / ordinary.sum(1, keepdim=True).clamp(min=1)).sqrt()
-        # A lone number has no scale of its own: a sum that happens to be near zero is judged by its other steps.
-        allowed = a.abs() + (torch.maximum(rms, rms.median()) if a.shape[1] < 8 else rms)
-        allowed = allowed.where(allowed > 0, b.abs())
-    each = ((a - b).abs() / allowed).where(a != b, 0)
-    errors = each.kthvalue(max(1, needed), 1).values if share and share < 1 else each.amax(1)
-    return errors.clamp(max=torch.finfo(wide).max).masked_fill(misplaced, math.inf).tolist()

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from workbench.probe.check.differences import dtype_name
+from workbench.graphs.state.tensors import dtype_name
 from workbench.probe.check.launches import Launch, LaunchLog, readings
 from workbench.probe.check.state import State, changed_values
 from workbench.probe.check.twins import Twin

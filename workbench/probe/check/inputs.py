@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
-from workbench.probe.check.values import same_bits, tensors, writable, write
+from workbench.graphs.state.compare import same_bits
+from workbench.probe.check.values import tensors, writable, write
 from workbench.probe.loading import seed_all
 from workbench.records.errors import BadInput
 from workbench.records.workload import Workload

@@ -12,7 +12,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from workbench.probe.check.values import as_tensor, host_value
+from workbench.graphs.state.tensors import as_tensor
+from workbench.probe.check.values import host_value
 from workbench.probe.sites import Sites
 from workbench.records.tables import CallKind
 

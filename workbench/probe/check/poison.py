@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import torch
 
+from workbench.graphs.state.compare import same_bits
 from workbench.probe.check.twins import History, Twin
-from workbench.probe.check.values import same_bits, synchronize, tensors, writable, write
+from workbench.probe.check.values import synchronize, tensors, writable, write
 from workbench.records.events import Gate, Unwritten
 
 # An output may be state that the next step reads, so the poison is a number that is valid nearly everywhere:

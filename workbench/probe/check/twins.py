@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from workbench.graphs.state.compare import same_bits
+from workbench.graphs.state.reach import Reach
+from workbench.graphs.state.tensors import as_tensor
 from workbench.probe.check.inputs import Inputs, input_tensors, own_randomness
-from workbench.probe.check.reach import leaves
 from workbench.probe.check.state import Checkpoint, State, changed_values
-from workbench.probe.check.values import as_tensor, same_bits, synchronize, tensors, writable
+from workbench.probe.check.values import synchronize, tensors, writable
 from workbench.probe.loading import Builder
 from workbench.probe.tracing.observer import Observer
 from workbench.records.errors import WorkbenchError
@@ -131,9 +133,9 @@ class Twin:
 
     def _observe(self, outputs: Any, inputs: dict[str, torch.Tensor], before: Observation) -> Observation:
         seen = {
-            leaf.name: tensor
-            for leaf in leaves(outputs, "output", code=False)
-            if (tensor := _result(leaf.now())) is not None
+            slot.name: tensor
+            for slot in Reach([("output", outputs)], code=False).slots
+            if (tensor := _result(slot.value)) is not None
         }
         seen |= {name: writable(t) for name, t in inputs.items() if not same_bits(writable(t), before[name])}
         self._kept_bytes += sum(tensor.nbytes for tensor in seen.values())

@@ -3,6 +3,7 @@
 import io
 import itertools
 import random
+import types
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -10,25 +11,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench.probe.check.reach import GENERATORS, SCALARS, leaves
+from workbench.graphs.state.reach import Reach
+from workbench.graphs.state.tensors import as_bits, as_tensor
 
+_SCALARS = (bool, int, float, complex, str, bytes, np.generic, type(None))
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _HASHED = 1 << 20
 _LOOKS = itertools.count()
 
 
-def as_tensor(value: Any) -> torch.Tensor | None:
-    """A dense tensor over the same memory, for torch's own and for arrays such as CuPy's."""
-    if not isinstance(value, torch.Tensor):
-        return torch.as_tensor(value, device="cuda") if hasattr(type(value), "__cuda_array_interface__") else None
-    plain = type(value) in (torch.Tensor, torch.nn.Parameter) and not (
-        value.is_meta or value.is_nested or value.is_quantized
-    )
-    return value if plain and value.layout == torch.strided else None
-
-
-def tensors(root: Any, name: str, *, code: bool = False) -> dict[str, torch.Tensor]:
-    found = ((leaf.name, as_tensor(leaf.now())) for leaf in leaves(root, name, code=code))
+def tensors(root: Any, name: str) -> dict[str, torch.Tensor]:
+    found = ((slot.name, as_tensor(slot.value)) for slot in Reach([(name, root)], code=False).slots)
     return {name: tensor for name, tensor in found if tensor is not None}
+
+
+def is_value(value: Any) -> bool:
+    """Whether it is a tensor or a host value, and not something that only holds such."""
+    if isinstance(value, Iterator):
+        return not isinstance(value, types.GeneratorType | io.IOBase)
+    arrays = (torch.Tensor, np.ndarray, *_GENERATORS)
+    return isinstance(value, _SCALARS + arrays) or hasattr(type(value), "__cuda_array_interface__")
 
 
 def host_value(value: Any) -> Any:
@@ -37,16 +39,16 @@ def host_value(value: Any) -> Any:
         dense = as_tensor(value)
         if dense is None or dense.device.type != "cpu":
             return None
-        return dense.item() if dense.numel() == 1 else _digest(raw_bytes(dense)[:_HASHED].numpy())
+        return dense.item() if dense.numel() == 1 else _digest(as_bits(dense)[:_HASHED].numpy())
     if isinstance(value, np.ndarray):
         return value.item() if value.size == 1 else _digest(value.ravel()[:_HASHED])
-    if isinstance(value, GENERATORS):
+    if isinstance(value, _GENERATORS):
         return _digest(np.frombuffer(repr(_random_state(value)).encode(), np.uint8))
     if isinstance(value, itertools.count):
         return repr(value)
     if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
         return f"position #{next(_LOOKS)}"  # it cannot be seen without moving it, so it is taken to have moved
-    return (value.item() if isinstance(value, np.generic) else value) if isinstance(value, SCALARS) else None
+    return (value.item() if isinstance(value, np.generic) else value) if isinstance(value, _SCALARS) else None
 
 
 def _random_state(generator: Any) -> Any:
@@ -61,22 +63,6 @@ def _random_state(generator: Any) -> Any:
 
 def _digest(array: Any) -> str:
     return f"data #{zlib.crc32(array.tobytes()):08x}"
-
-
-def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return (
-        tensor.detach()
-        .resolve_conj()
-        .resolve_neg()
-        .reshape(-1)
-        .clone(memory_format=torch.contiguous_format)
-        .view(torch.uint8)
-    )
-
-
-def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Unlike torch.equal, takes NaN for itself."""
-    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(raw_bytes(a), raw_bytes(b.to(a.device)))
 
 
 def writable(tensor: torch.Tensor) -> torch.Tensor:
