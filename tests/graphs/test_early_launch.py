@@ -17,7 +17,7 @@ def accumulate(total: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
 
 def launches_early(fast):
     (entry,) = fast.cache.entries.values()
-    return entry._discardable
+    return entry.state.discardable
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -42,7 +42,7 @@ def test_nothing_is_launched_on_a_weight_that_was_freed(device, monkeypatch):
     fast = settled(settled(Graphed(model), x), x)
     assert launches_early(fast)
     (entry,) = fast.cache.entries.values()
-    monkeypatch.setattr(entry.capture.program, "run", lambda _: pytest.fail("the old graph was launched"))
+    monkeypatch.setattr(entry.captured.program, "run", lambda _: pytest.fail("the old graph was launched"))
     model.weight.untyped_storage().resize_(1 << 16)
     torch.testing.assert_close(fast(x), model(x))
 

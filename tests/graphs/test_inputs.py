@@ -232,7 +232,7 @@ def test_buffers_go_with_the_transform_without_waiting_for_a_collection(device, 
     x = torch.ones(4, device=device)
     fast = settled(Graphed(lambda x: x.sort().values + 1, Policy(warm_ups=2, unsafe=["aten.sort"])), x)
     (entry,) = fast.cache.entries.values()
-    buffer = weakref.ref(entry.capture.program.inputs.tensors[0].untyped_storage())
+    buffer = weakref.ref(entry.captured.program.inputs.tensors[0].untyped_storage())
     gc.disable()
     try:
         del entry

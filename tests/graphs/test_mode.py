@@ -8,7 +8,7 @@ import torch
 from tests.graphs.stand_in import CpuBackend
 from tests.graphs.test_safety import training
 from workbench.analysis.summary import analyse
-from workbench.probe import transforms
+from workbench.graphs import Graphed
 from workbench.probe.check.check import ReplayCheck
 from workbench.probe.loading import from_function
 from workbench.probe.sites import Sites
@@ -20,7 +20,7 @@ from workbench.records.recording import Recording, decode, encode
 
 @pytest.fixture(autouse=True)
 def _stand_in(monkeypatch):
-    monkeypatch.setattr(transforms, "_Backend", CpuBackend)
+    monkeypatch.setattr(Graphed, "_backend", CpuBackend())
 
 
 def checked(build, **settings):

@@ -1,11 +1,13 @@
-"""The life of one cache key: eager calls, a capture, a verified replay, and then replays alone."""
+"""The life of one cache entry: eager calls, a capture, a verified replay, and then replays alone."""
 
+import contextlib
 import statistics
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar
 
-from workbench.graphs.build.attempt import Attempt, CapturedCall
+from workbench.graphs.build.attempt import Attempt, CapturedCall, Surround
 from workbench.graphs.build.capture_recorder import Unsafe
 from workbench.graphs.build.verification import Verification
 from workbench.graphs.build.warm_up import WarmUp
@@ -24,83 +26,126 @@ _WORTHWHILE_REPLAYS = 2
 _RACED_CALLS = 7
 
 
-class Entry:
+@dataclass
+class Warming:
+    phase: ClassVar[records.Phase] = "warming"
+    calls: int  # that come before the capture
+
+
+@dataclass
+class Verifying:
+    phase: ClassVar[records.Phase] = "verifying"
+    captured: CapturedCall
+
+
+@dataclass
+class Replaying:
+    phase: ClassVar[records.Phase] = "graphed"
+    captured: CapturedCall
+    changes_state: bool  # by its operators, or by any kernel of the replay that was verified
+    discardable: bool  # whether a replay that nobody wanted would leave no trace
+
+
+@dataclass
+class Racing:
+    phase: ClassVar[records.Phase] = "racing"
+    replaying: Replaying
+    replays_s: list[float] = field(default_factory=list)
+    eager_s: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Eager:
+    phase: ClassVar[records.Phase] = "eager"
+    reason: str
+
+
+State = Warming | Verifying | Racing | Replaying | Eager
+
+
+class CacheEntry:
     def __init__(self, target: Callable[..., Any], policy: Policy, backend: Backend, mutated: set[str]) -> None:
         self._target, self._policy, self._backend = target, policy, backend
         self._warm_up = WarmUp(target, policy, backend, mutated)
-        self._warm_ups = policy.warm_ups
         self._plan: records.Plan | None = None
         self._refused: dict[str, str] = {}
-        self._times_s: tuple[list[float], list[float]] = ([], [])  # replays and eager calls
         self._moves = self._replays_then = 0
-        self._changed_state = True  # by its operators, or by any kernel of the replay that was verified
-        self._discardable = False  # whether a replay that nobody wanted would leave no trace
-        self.capture: CapturedCall | None = None
-        self.phase: records.Phase = "warming"
-        self.text, self.reason = "", ""
-        self.layout: Any = None  # the part of the key that no policy may leave out
-        self.notes: list[str] = []
+        self._text = ""
+        self._layout: Any = None
+        self._notes: list[str] = []
+        self.state: State = Warming(policy.warm_ups)
         self.hits = self.replays = self.captures = 0
 
+    @property
+    def phase(self) -> records.Phase:
+        return self.state.phase
+
+    @property
+    def captured(self) -> CapturedCall | None:
+        state = self.state.replaying if isinstance(self.state, Racing) else self.state
+        return state.captured if isinstance(state, Verifying | Replaying) else None
+
+    def label(self, text: str, call: Call) -> None:
+        self._text, self._layout = text, call.key[1:3]
+
+    def fits(self, call: Call) -> bool:
+        """By the part of the key that no policy may leave out."""
+        return bool(self._layout == call.key[1:3])
+
     def launch_before_checks(self, args: tuple[Any, ...]) -> tuple[Any] | None:
-        """Replays before the key is known, if that can do no harm and these tensors fit. Only `keeps` may use it."""
-        if not (self._discardable and self.phase == "graphed" and (capture := self.capture)):
+        """Replays before the key is known, if that can do no harm and these tensors fit."""
+        if not isinstance(state := self.state, Replaying) or not state.discardable:
             return None
-        fits = capture.program.inputs.take(args) and capture.guard.memory_holds()
-        return (capture.program.run(list(args)),) if fits else None
+        captured = state.captured
+        fits = captured.program.inputs.take(args) and captured.guard.memory_holds()
+        return (captured.program.run(list(args)),) if fits else None
 
-    def keeps(self) -> bool:
-        """Whether a replay that is under way stands. The slow half of the guard runs while the GPU works."""
-        holds = self.capture is not None and self.capture.guard.holds()
-        self.replays += holds
-        return holds
-
-    def __call__(self, call: Call) -> Any:
-        if self._discardable and self.phase == "graphed" and self.capture and self.capture.guard.memory_holds():
-            result = self.capture.program.run(call.tensors)
-            if self.keeps():  # or nobody sees this result
-                return result
-        if self.capture and not self.capture.guard.holds():
-            self._start_again(self.capture.guard.culprit())
-        if self.phase == "graphed":
-            return self._replay(call)
-        if self.phase == "eager":
-            return self._target(*call.args, **call.kwargs)
-        if self.phase == "racing":
-            return self._race(call)
+    def __call__(self, call: Call, launched: tuple[Any] | None = None) -> Any:
+        """`launched` is what `launch_before_checks` gave for this call."""
+        if (captured := self.captured) and not captured.guard.holds():
+            self._start_again(captured.guard.culprit())
+        match state := self.state:
+            case Replaying():
+                return self._replay(state, call, launched)
+            case Eager():
+                return self._target(*call.args, **call.kwargs)
+            case Racing():
+                return self._race(state, call)
         with no_collection():  # recording makes enough objects to set off a full collection, which is slow
-            return self._prepare(call)
+            return self._verify(state, call) if isinstance(state, Verifying) else self._warm(state, call)
 
-    def _prepare(self, call: Call) -> Any:
-        if self.phase == "verifying":
-            return self._verify(call)
-        if self._warm_up.calls >= self._warm_ups and self._warm_up.trace is not None:
-            self.capture_now(call)
-        return self._watch(call) if self.phase != "eager" else self._target(*call.args, **call.kwargs)
+    def recapture(self, call: Call, surround: Surround) -> None:
+        """The first capture was verified. Whoever asks for another checks it."""
+        if isinstance(state := self.state, Replaying):
+            self._capture(call, surround)
+            if captured := self.captured:
+                self.state = Replaying(captured, state.changes_state, state.discardable)
 
-    def _replay(self, call: Call) -> Any:
-        assert self.capture
+    def _warm(self, state: Warming, call: Call) -> Any:
+        if self._warm_up.calls >= state.calls and self._warm_up.trace is not None:
+            self._capture(call, contextlib.nullcontext)
+        return self._target(*call.args, **call.kwargs) if isinstance(self.state, Eager) else self._watch(call)
+
+    def _replay(self, state: Replaying, call: Call, launched: tuple[Any] | None = None) -> Any:
         try:
-            result = self.capture.program.run(call.tensors)
+            result = launched[0] if launched else state.captured.program.run(call.tensors)
         except ReplayError as error:
             self._stay_eager(str(error))
-            if self._changed_state:
+            if state.changes_state:
                 raise ReplayError(f"{error}. Part of this call has taken effect. Later calls run eagerly.") from None
             return self._target(*call.args, **call.kwargs)
         self.replays += 1
         return result
 
-    def _is_discardable(self, call: Call) -> bool:
+    def _only_computes(self, captured: CapturedCall, call: Call) -> bool:
         """One verified replay is not proof enough: a kernel that adds zeros to the state seems to leave it alone."""
-        assert self.capture
-        capture, program = self.capture, self.capture.program
-        if self._changed_state or capture.plan.breaks or program.write_backs or program.published:
+        if captured.plan.breaks or captured.program.write_backs or captured.program.published:
             return False
         if self._policy.borrow_outputs:  # the last result may be this call's argument
             return False
-        if capture.foreign and not (self._warm_up.compiled and is_safe_to_discard(self._warm_up.reach(call).tensors)):
+        if captured.foreign and not (self._warm_up.compiled and is_safe_to_discard(self._warm_up.reach(call).tensors)):
             return False
-        return only_computes(capture.plan.trace) and all(tensor.is_floating_point() for tensor in call.tensors)
+        return only_computes(captured.plan.trace) and all(tensor.is_floating_point() for tensor in call.tensors)
 
     def _watch(self, call: Call) -> Any:
         result = self._warm_up.call(call)
@@ -108,12 +153,11 @@ class Entry:
             self._stay_eager(self._warm_up.cause)
         return result
 
-    def capture_now(self, call: Call) -> None:
-        self.capture = None
+    def _capture(self, call: Call, surround: Surround) -> None:
         for _ in range(_MOST_ATTEMPTS):
-            attempt = Attempt(self._warm_up, self._policy, self._backend, call)
+            attempt = Attempt(self._warm_up, self._policy, self._backend, call, surround)
             try:
-                self.capture = attempt.capture(self._target, self._refused)
+                captured = attempt.capture(self._target, self._refused)
             except Unsafe as unsafe:
                 self._refused[unsafe.name], reason = unsafe.message, str(unsafe)
                 self._warm_up.mark_refused(self._refused)
@@ -124,7 +168,7 @@ class Entry:
             except Exception as error:
                 reason = f"the capture raised {first_line(error)}"
             else:
-                return self._captured(self.capture)
+                return self._captured(captured)
             break
         self._stay_eager(reason)
 
@@ -133,49 +177,47 @@ class Entry:
         seen, expected = plan(attempt.recorder.trace, self._policy), self._warm_up.plan
         self._plan = seen if seen.refusal and not (expected and expected.refusal) else None
 
-    def _captured(self, capture: CapturedCall) -> None:
+    def _captured(self, captured: CapturedCall) -> None:
         self.captures += 1
-        self.phase, self._plan = "verifying", capture.plan
-        self.notes += [note for note in capture.notes if note not in self.notes]
-        for note in capture.program.capturers[0].notes:
+        self.state, self._plan = Verifying(captured), captured.plan
+        self._notes += [note for note in captured.notes if note not in self._notes]
+        for note in captured.program.capturers[0].notes:
             warn(note)
-        if not capture.segments:
+        if not captured.segments:
             self._stay_eager("it launches nothing on the GPU that a graph could hold")
 
-    def _verify(self, call: Call) -> Any:
-        assert self.capture
-        verification = Verification(self.capture, self._warm_up, call)
+    def _verify(self, state: Verifying, call: Call) -> Any:
+        verification = Verification(captured := state.captured, self._warm_up, call)
         result = self._watch(call)
         assert self._warm_up.trace
-        if self.capture is None:
+        if self.state is not state:
             return result
         if mismatch := verification.mismatch(result, self._warm_up.trace):
             self._stay_eager(mismatch)
             return result
         if verification.left_out:
-            self.notes.append(
+            self._notes.append(
                 f"There was no room to copy {verification.left_out} tensors that no operator writes. If a kernel "
                 "writes one past the dispatcher, that write was not verified, and was not undone."
             )
-            warn(self.notes[-1])
-        self._changed_state = verification.changed_state or changes_state(self.capture.plan.trace)
-        self._discardable = self._is_discardable(call)
-        self.phase = "racing" if self._policy.keep_faster else "graphed"
+            warn(self._notes[-1])
+        changes = verification.changed_state or changes_state(captured.plan.trace)
+        replaying = Replaying(captured, changes, not changes and self._only_computes(captured, call))
+        self.state = Racing(replaying) if self._policy.keep_faster else replaying
         return result
 
-    def _race(self, call: Call) -> Any:
+    def _race(self, state: Racing, call: Call) -> Any:
         """Real calls are timed, each way in turn, so that nothing has to be undone."""
         assert self._warm_up.device
-        replays, eager = self._times_s
-        replaying = len(replays) <= len(eager)
+        replaying = len(state.replays_s) <= len(state.eager_s)
         synchronize(self._warm_up.device)
         started = perf_counter()
-        result = self._replay(call) if replaying else self._target(*call.args, **call.kwargs)
+        result = self._replay(state.replaying, call) if replaying else self._target(*call.args, **call.kwargs)
         synchronize(self._warm_up.device)
-        (replays if replaying else eager).append(perf_counter() - started)
-        if len(eager) == _RACED_CALLS:
-            replay_us, eager_us = (statistics.median(times) * 1e6 for times in self._times_s)
-            self.phase, self._times_s = "graphed", ([], [])
+        (state.replays_s if replaying else state.eager_s).append(perf_counter() - started)
+        if len(state.eager_s) == _RACED_CALLS:
+            replay_us, eager_us = (statistics.median(times) * 1e6 for times in (state.replays_s, state.eager_s))
+            self.state = state.replaying
             if eager_us < replay_us:
                 self._stay_eager(f"eager measured faster: {eager_us:.1f} µs a call, against {replay_us:.1f} µs")
         return result
@@ -187,20 +229,20 @@ class Entry:
         # Gradients that accumulate here are made under another key, which makes new ones until it too is graphed.
         if self._moves >= _MOST_MOVES + self._policy.warm_ups * culprit.endswith(".grad"):
             return self._stay_eager(f"{culprit} keeps being replaced between calls. Update it in place, or pass it in")
-        if (note := f"It was captured again because {culprit} moved.") not in self.notes:
-            self.notes.append(note)
+        if (note := f"It was captured again because {culprit} moved.") not in self._notes:
+            self._notes.append(note)
         self._warm_up = WarmUp(self._target, self._policy, self._backend, self._warm_up.mutated, self._warm_up.counted)
-        self.capture, self.phase, self._warm_ups = None, "warming", FEWEST_WARM_UPS
+        self.state = Warming(FEWEST_WARM_UPS)
 
     def _stay_eager(self, reason: str) -> None:
-        self.capture, self.phase, self.reason = None, "eager", reason
+        self.state = Eager(reason)
         self._warm_up.release()
         name = getattr(self._target, "__name__", type(self._target).__name__)
-        warn(f"{name} stays eager for ({self.text}): {reason}.")
+        warn(f"{name} stays eager for ({self._text}): {reason}.")
 
     def report(self) -> records.Entry:
-        graphs = len(self.capture.segments) if self.capture else 0
-        pool_bytes = sum(each.pool_bytes() for each in self.capture.program.capturers) if self.capture else None
-        counts = self.hits, self.replays, self.captures, graphs
+        captured, reason = self.captured, self.state.reason if isinstance(self.state, Eager) else ""
+        pool_bytes = sum(each.pool_bytes() for each in captured.program.capturers) if captured else None
+        counts = self.hits, self.replays, self.captures, len(captured.segments) if captured else 0
         made = self._plan or self._warm_up.plan
-        return records.Entry(self.text, self.phase, self.reason, *counts, pool_bytes, made, list(self.notes))
+        return records.Entry(self._text, self.phase, reason, *counts, pool_bytes, made, list(self._notes))

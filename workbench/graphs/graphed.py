@@ -6,9 +6,10 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
+from workbench.graphs.build.attempt import Surround
 from workbench.graphs.cache import Cache
 from workbench.graphs.cuda.backend import Backend
-from workbench.graphs.entry import Entry
+from workbench.graphs.entry import CacheEntry
 from workbench.graphs.errors import Refusal, warn
 from workbench.graphs.optrace.eager_functions import active
 from workbench.graphs.policy import Policy
@@ -39,7 +40,7 @@ class Graphed(Proxy):
         self._keys: Keys | None = None
         self._lock = threading.RLock()  # calls share the graphs' buffers
         self._misses_in_a_row = 0
-        self._last: Callable[[], Entry | None] = lambda: None
+        self._last: Callable[[], CacheEntry | None] = lambda: None
         self._steady = False
         self.cache = Cache() if cache is None else cache
 
@@ -66,12 +67,12 @@ class Graphed(Proxy):
             if (entry := self._cache.get(key)) is None:
                 return self._miss(args, kwargs)
             self._misses_in_a_row = 0
-            if entry.layout != call.key[1:3]:
+            if not entry.fits(call):
                 return self._eagerly("cache_key gives one key to tensors of different layouts", args, kwargs)
             self._steady, self._last = self._last() is entry, weakref.ref(entry)
-            if started and expected and entry is expected and expected.keeps():
-                return started[0]
-            return entry(call) if entry.phase in ("graphed", "eager") else self._early(entry, key, call)
+            if entry.phase in ("graphed", "eager"):
+                return entry(call, started if entry is expected else None)
+            return self._early(entry, key, call)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a decorator on a method. The instance is an argument like any other, and is keyed by identity."""
@@ -100,13 +101,6 @@ class Graphed(Proxy):
         """The report, as text."""
         return explain(self.report())
 
-    def _capture_again(self, *args: Any, **kwargs: Any) -> None:
-        """For an audit, which wants to see the capture that is kept and no other. This is not a call."""
-        call = self._call(args, kwargs)
-        if call and (entry := self._cache.entries.get(self.policy.cache_key(call))) and entry.phase == "graphed":
-            entry.capture_now(call)
-            entry.phase = "graphed" if entry.capture else "eager"  # the first was verified; the audit checks this
-
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
         self._keys = self._keys or Keys(self.__wrapped__, self.policy)
         try:
@@ -134,13 +128,13 @@ class Graphed(Proxy):
                 "Every call has a new cache key, so none is graphed. Pad the shapes, pass numbers that change as "
                 "tensors, or give the cache more capacity."
             )
-        entry = Entry(self.__wrapped__, self.policy, self._backend, self._keys.mutated)
+        entry = CacheEntry(self.__wrapped__, self.policy, self._backend, self._keys.mutated)
         key = self.policy.cache_key(call)
-        entry.text, entry.layout = self._text(call, key), call.key[1:3]
+        entry.label(self._text(call, key), call)
         self._cache.put(key, entry)
         return self._early(entry, key, call)
 
-    def _early(self, entry: Entry, key: Hashable, call: Call) -> Any:
+    def _early(self, entry: CacheEntry, key: Hashable, call: Call) -> Any:
         """A call may show that an argument is written. Its strides are then part of the key."""
         assert self._keys
         keys, captures = self._keys, entry.captures
@@ -152,12 +146,12 @@ class Graphed(Proxy):
             keys.survey()  # modules and tensors that the first call made, or that have moved
         return result
 
-    def _file_again(self, entry: Entry, key: Hashable, call: Call) -> None:
+    def _file_again(self, entry: CacheEntry, key: Hashable, call: Call) -> None:
         assert self._keys
         call.key = self._keys.with_strides(call)
         self._cache.discard(key)
         key = self.policy.cache_key(call)
-        entry.text, entry.layout = self._text(call, key), call.key[1:3]
+        entry.label(self._text(call, key), call)
         self._cache.put(key, entry)
 
     def _text(self, call: Call, key: Hashable) -> str:
@@ -166,3 +160,13 @@ class Graphed(Proxy):
             return self._keys.text(call)
         extra = [part for part in key if part is not call.key] if type(key) is tuple else ["the policy's own key"]
         return ", ".join([self._keys.text(call), *(f"{part!s:.60}" for part in extra)])
+
+
+def recapture(fast: Graphed, args: tuple[Any, ...], surround: Surround) -> None:
+    """For an audit, which wants to see the capture that is kept and no other. This is not a call.
+
+    `surround` is entered round each capture itself, and not round the copies that undo it.
+    """
+    call = fast._call(args, {})
+    if call and (entry := fast.cache.entries.get(fast.policy.cache_key(call))):
+        entry.recapture(call, surround)

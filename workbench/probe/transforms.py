@@ -11,9 +11,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from workbench.graphs import EagerWarning, FoldedGraph, Graphed, Policy
-from workbench.graphs.cuda.backend import Backend
 from workbench.graphs.cuda.folded import folding_problem, ordinary_replay
-from workbench.graphs.cuda.segments import Randomness, SegmentCapturer
+from workbench.graphs.graphed import recapture
 from workbench.probe.capturing import CaptureMode, Prepared
 from workbench.records.config import Config
 from workbench.records.events import Event, Limit, Regions
@@ -59,7 +58,6 @@ class RegionsMode(CaptureMode):
 
     def warm_up(self) -> None:
         self._fast = Graphed(self.workload.step, policy_of(self.config))
-        self._fast._backend = self._backend = _Backend()
         self._call = functools.partial(self._fast, *self.workload.inputs)
         with self.unseen(), warnings.catch_warnings(action="ignore", category=EagerWarning):
             for _ in range(SETTLING_CALLS):
@@ -69,9 +67,7 @@ class RegionsMode(CaptureMode):
         started = time.perf_counter()
         with contextlib.ExitStack() as hidden, warnings.catch_warnings(action="ignore", category=EagerWarning):
             hidden.enter_context(self.unseen())
-            self._backend.in_view = functools.partial(_between, hidden, self.unseen)
-            self._fast._capture_again(*self.workload.inputs)
-            self._backend.in_view = contextlib.nullcontext
+            recapture(self._fast, tuple(self.workload.inputs), functools.partial(_between, hidden, self.unseen))
         return Prepared(self._call, None, (time.perf_counter() - started) * 1e6)
 
     def evidence(self) -> list[Event]:
@@ -85,28 +81,6 @@ def _between(hidden: contextlib.ExitStack, unseen: Callable[[], Any]) -> Iterato
         yield
     finally:
         hidden.enter_context(unseen())
-
-
-class _Backend(Backend):
-    """Shows the tracer the captures themselves, and not the copies that undo them."""
-
-    in_view: Callable[[], Any] = contextlib.nullcontext
-
-    def capturer(
-        self, device: torch.device, *, randomness: Randomness, beside: SegmentCapturer | None
-    ) -> SegmentCapturer:
-        return _Capturer(self, device, randomness=randomness, beside=beside)
-
-
-class _Capturer(SegmentCapturer):
-    def __init__(self, backend: _Backend, device: torch.device, **options: Any) -> None:
-        super().__init__(device, **options)
-        self._backend = backend
-
-    @contextlib.contextmanager
-    def session(self) -> Iterator[None]:
-        with self._backend.in_view(), super().session():
-            yield
 
 
 class ReduceOverheadMode(CaptureMode):

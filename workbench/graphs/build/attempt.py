@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ from workbench.graphs.state.structure import rebuild
 from workbench.graphs.state.tensors import is_plain
 from workbench.records.plan import Plan
 
+Surround = Callable[[], AbstractContextManager[None]]
 _USES_BLAS = re.compile(r"mm|mv|dot|matmul|linear|linalg|rnn|lstm|gru|attention|conv|^(?!aten|triton)")
 
 
@@ -40,11 +42,11 @@ class CapturedCall:
 
 
 class Attempt:
-    def __init__(self, warm_up: WarmUp, policy: Policy, backend: Backend, call: Call) -> None:
+    def __init__(self, warm_up: WarmUp, policy: Policy, backend: Backend, call: Call, surround: Surround) -> None:
         expected = warm_up.plan
         assert warm_up.device and expected
         self._warm_up, self._policy, self._backend, self._call = warm_up, policy, backend, call
-        self._device, self._expected = warm_up.device, expected
+        self._device, self._expected, self._surround = warm_up.device, expected, surround
         self._reach = warm_up.reach(call)
         self._inputs = Inputs(call, warm_up.mutated)
         self._capturers: list[SegmentCapturer] = []
@@ -76,6 +78,7 @@ class Attempt:
         if uses := [op for op in self._expected.trace.ops if op.kind == "operator" and _USES_BLAS.search(op.name)]:
             narrow = (value.dtype for op in uses for value in op.inputs if value.dtype in ("bfloat16", "float16"))
             capturer.reserve_workspace(getattr(torch, next(narrow, "float32")))
+        capturer.surround = self._surround
         self._capturers.append(capturer)
         return capturer
 

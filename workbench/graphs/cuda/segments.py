@@ -30,6 +30,8 @@ class Segment:
 class SegmentCapturer:
     """Captures segments, one after another, into one pool and on one stream of its own."""
 
+    surround: Callable[[], Any] = contextlib.nullcontext  # entered round each session
+
     def __init__(
         self, device: torch.device, *, randomness: Randomness, beside: "SegmentCapturer | None" = None
     ) -> None:
@@ -80,7 +82,7 @@ class SegmentCapturer:
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
         """Between segments the current stream is the caller's. A segment left open at the end is thrown away."""
-        with torch.cuda.device(self._device), no_collection():
+        with self.surround(), torch.cuda.device(self._device), no_collection():
             try:
                 yield
             finally:
