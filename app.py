@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from workbench.ui import links
-from workbench.ui.guard import MIDDLEWARE
-from workbench.ui.markup import set_up_page
-from workbench.ui.server import lifespan
-from workbench.ui.session import reported
+from workbench.ui.shell import links
+from workbench.ui.shell.guard import MIDDLEWARE
+from workbench.ui.shell.markup import set_up_page
+from workbench.ui.shell.server import lifespan
+from workbench.ui.shell.session import reported
 
 
 def navigate() -> None:

@@ -63,9 +63,9 @@ def _measure_here(reader: str, path: Path) -> Cost:
     from workbench.lab import Lab
 
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "store.db")) as lab:
-        lab.import_file(SAMPLE)  # start-up: Python's imports, and making the store
+        lab.exchange.import_file(SAMPLE)  # start-up: Python's imports, and making the store
         started = time.perf_counter()
-        lab.import_file(path)
+        lab.exchange.import_file(path)
         return Cost(time.perf_counter() - started, _peak_mb())
 
 

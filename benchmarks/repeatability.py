@@ -17,7 +17,10 @@ from workbench.records.summary import Summary
 
 def summaries(lab: Lab, name: str, count: int) -> Iterator[Summary]:
     """Children load torch side by side, which is most of a run. They take their turns only when all are at rest."""
-    jobs = [experiment_jobs(lab.experiment(name), lab.resolve(name), "", Terminal())[0] for _ in range(count)]
+    jobs = [
+        experiment_jobs(lab.catalogue.experiment(name), lab.catalogue.resolve(name), "", Terminal())[0]
+        for _ in range(count)
+    ]
     at_once = max(1, min(20, 2 * (os.cpu_count() or 1)))
     for start in range(0, count, at_once):
         batch = [(job, [Child(ready=True) for _ in job.tasks]) for job in jobs[start : start + at_once]]

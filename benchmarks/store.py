@@ -57,7 +57,7 @@ def history(new_store: NewStore) -> tuple[str, bool]:
 def _filled(location: str, size: int) -> str:
     """With rows of recorded runs under new ids. History reads no recording, so only the first has one."""
     with Lab(location) as lab:
-        real = [run for run in lab.recorded() if run.config]
+        real = [run for run in lab.runs.recorded() if run.config]
         lab.store.add([BundledRun(dataclasses.replace(real[0], id=new_id()), [])])
         patterns = [rows.to_columns(run) | rows.summary_columns(run.summary) for run in real]
         copies = [
@@ -73,7 +73,7 @@ def _filled(location: str, size: int) -> str:
 def _open_history_s(location: str, size: int) -> float:
     from streamlit.testing.v1 import AppTest
 
-    from workbench.ui import links
+    from workbench.ui.shell import links
 
     os.environ["WORKBENCH_STORE"] = location
     app = AppTest.from_file(APP_SCRIPT, default_timeout=120)

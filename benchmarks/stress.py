@@ -20,6 +20,7 @@ from workbench.records.recording import encode
 from workbench.records.run import Run
 from workbench.store import database, schema
 from workbench.store.runs import Store
+from workbench.store.source import Query
 
 # Each process is forked from one that has imported all this, so a kill lands in the store's work and not in an import.
 _PROCESSES = multiprocessing.get_context("forkserver")
@@ -44,7 +45,7 @@ def write_at_once(location: str, processes: int, runs_each: int) -> int:
         process.join()
     store = Store(location)
     try:
-        return sum(run.status == "done" and _is_whole(store, run.id) for run in store.runs())
+        return sum(run.status == "done" and _is_whole(store, run.id) for run in store.runs(Query()))
     finally:
         store.close()
 
@@ -153,6 +154,10 @@ def _older(location: str) -> tuple[str, set[str]]:
     with store._database.writing() as connection:
         for table in (schema.demo_runs, schema.demos):
             table.drop(connection)
+        for index in ("runs_by_added", "runs_by_findings"):
+            connection.exec_driver_sql(f"DROP INDEX {index}")
+        for column in ("added_at", "search", "findings"):
+            connection.exec_driver_sql(f"ALTER TABLE runs DROP COLUMN {column}")
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0001'")
     store.close()
     return location, kept
@@ -161,7 +166,7 @@ def _older(location: str) -> tuple[str, set[str]]:
 def _faults(location: str, finished: set[str], read_whole: set[str]) -> list[str]:
     store = Store(location)
     try:
-        statuses = {run.id: run.status for run in store.runs()}
+        statuses = {run.id: run.status for run in store.runs(Query())}
         faults = [
             f"{run_id} is {statuses.get(run_id, 'lost')}" for run_id in finished if statuses.get(run_id) != "done"
         ]

@@ -55,7 +55,7 @@ def start() -> Iterator[Row]:
 
 def resolution() -> Iterator[Row]:
     with Lab() as lab:
-        rows = calibration(lab.recording(lab.wait(lab.calibrate()).id))
+        rows = calibration(lab.runs.recording(lab.runs.wait(lab.jobs.calibrate()).id))
     read_us = {
         row.method: {point.spin_us: point.timing.median_us for point in row.points}
         for row in rows
@@ -129,8 +129,8 @@ def _first_marks_s() -> float:
     import streamlit as st
 
     from tests.ui.driving import marks, open_page, press, rerun, while_running
-    from workbench.ui import links
-    from workbench.ui.result import _REFRESH_S
+    from workbench.ui.result.page import _REFRESH_S
+    from workbench.ui.shell import links
 
     app = open_page(links.RUN)
     app.selectbox(key="experiment").select(SMALL)
@@ -152,7 +152,7 @@ def main(names: list[str]) -> int:
     missed = False
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WORKBENCH_STORE"] = f"{folder}/store.db"
-        if problem := Lab().gpu_problem():
+        if problem := Lab().jobs.gpu_problem():
             sys.exit(problem)
         print(f"{find_gpu().name}, torch {importlib.metadata.version('torch')}")  # type: ignore[union-attr]
         for row in (row for name in names or TARGETS for row in TARGETS[name]()):

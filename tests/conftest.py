@@ -1,6 +1,5 @@
 """Fixtures for every suite. No test sees the store or the experiments of the person who runs it."""
 
-import functools
 import textwrap
 import time
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from workbench.jobs.gpu import gpu_problem
 from workbench.jobs.job import new_id
-from workbench.lab import Lab, recorded
+from workbench.lab import Lab
 from workbench.records.run import Run
 
 settings.register_profile(
@@ -33,14 +32,6 @@ def _private_folders(tmp_path_factory):
         patch.setenv("XDG_DATA_HOME", str(folder))
         for name in ("WORKBENCH_READ_ONLY", "WORKBENCH_RAY", "WORKBENCH_ALLOWED_HOSTS"):
             patch.delenv(name, raising=False)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _recorded_runs_analysed_once():
-    """They cannot change, and each Lab would spend seconds on them."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recorded, "Recorded", functools.cache(recorded.Recorded))
         yield
 
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from workbench.api.here import watch as watch
     from workbench.api.results import Result as Result
     from workbench.api.stored import compare as compare
+    from workbench.api.stored import export as export
+    from workbench.api.stored import import_file as import_file
     from workbench.api.stored import run as run
     from workbench.api.stored import runs as runs
     from workbench.api.stored import show as show
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.here": ("check", "watch"),
     "api.results": ("Result",),
-    "api.stored": ("compare", "run", "runs", "show"),
+    "api.stored": ("compare", "export", "import_file", "run", "runs", "show"),
     "records.errors": ("BadInput", "DroppedLaunch", "NoGpu", "WorkbenchError"),
     "records.workload": ("Workload",),
 }

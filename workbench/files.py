@@ -6,6 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from workbench.records.errors import BadInput, WorkbenchError
+
 PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
 
 
@@ -46,3 +48,13 @@ def _copy_permissions(old: Path, new: Path) -> None:
     os.utime(new)
     if new.stat().st_gid != old.stat().st_gid:  # what the old group could do is not for another
         new.chmod(new.stat().st_mode & ~0o070)
+
+
+def save(path: Path, data: bytes) -> None:
+    """To where the user asked, or else with a message for them."""
+    try:
+        write_whole(path, data)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
+    except OSError as error:
+        raise WorkbenchError(f"{path} cannot be written: {error.strerror}.") from error

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from workbench.ui import gallery
-from workbench.ui.session import lab
+from workbench.ui.demos import gallery
+from workbench.ui.shell.session import lab
 
 st.title("Faults", anchor=False)
 st.caption("Each way that a CUDA graph goes wrong, as a broken step beside its repair. All were run on a real GPU.")
-if twins := lab().gallery():
+if twins := lab().runs.gallery():
     gallery.show_twins(gallery.pick_fault(twins))
     st.header("Which defence catches which fault", anchor=False)
     gallery.show_defences(twins)

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from workbench.ui import exchange
+from workbench.ui.exchange import files as exchange
 
 st.title("Import", anchor=False)
 st.markdown("A profile that you already have gets the same timeline, launch accounting and findings. No GPU is needed.")

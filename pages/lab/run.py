@@ -2,8 +2,9 @@
 
 import streamlit as st
 
-from workbench.ui import config_files, form, launch, new_experiment
-from workbench.ui.result import show_run
+from workbench.ui.launch import button as launch
+from workbench.ui.launch import config_files, form, new_experiment
+from workbench.ui.result.page import show_run
 
 form.resume()
 tools, problem = st.container(horizontal=True), st.container()

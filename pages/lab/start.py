@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from workbench.ui import links
-from workbench.ui.listing import show_recorded
-from workbench.ui.session import lab
-from workbench.ui.story import show_story
+from workbench.ui.demos.story import show_story
+from workbench.ui.history.listing import show_recorded
+from workbench.ui.shell import links
+from workbench.ui.shell.session import lab
 
 if run_id := st.query_params.get("run"):
     st.switch_page(links.RESULT, query_params={"run": run_id})
@@ -13,14 +13,14 @@ if run_id := st.query_params.get("run"):
 st.title("CUDA Graph Workbench", anchor=False)
 with st.container(horizontal=True, vertical_alignment="center"):
     st.markdown("Is all the work in the graph, is the replay right, and is it faster?", width="content")
-    if lab().read_only or lab().gpu_problem():
+    if lab().read_only or lab().jobs.gpu_problem():
         st.caption("No GPU work can run here, so what follows was recorded on a real GPU.", width="content")
     else:
-        where = "the Ray cluster" if lab().remote else "this GPU"
+        where = "the Ray cluster" if lab().jobs.remote else "this GPU"
         st.page_link(links.RUN, label=f"Run an experiment on {where}", icon=":material/play_arrow:")
     st.page_link(links.DEMOS, label="Play a demo", icon=":material/slideshow:")
 
-show_story(lab().recorded())
+show_story(lab().runs.recorded())
 st.header("Try it on your own code", anchor=False)
 with st.container(horizontal=True):
     st.page_link(
@@ -29,4 +29,4 @@ with st.container(horizontal=True):
     st.page_link(links.IMPORT, label="Open a profiler trace", icon=":material/upload:")
     st.page_link(links.FAULTS, label="See the other ways that a graph goes wrong", icon=":material/bug_report:")
 st.header("Recorded runs", anchor=False)
-show_recorded(lab().recorded())
+show_recorded(lab().runs.recorded())

@@ -2,7 +2,8 @@
 
 import streamlit as st
 
-from workbench.ui import compare, links
+from workbench.ui.history import compare
+from workbench.ui.shell import links
 
 st.title("Compare", anchor=False)
 if runs := compare.pick_runs():

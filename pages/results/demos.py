@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from workbench.ui import demo_maker
-from workbench.ui.demo_list import show_demos
-from workbench.ui.demo_player import play
-from workbench.ui.session import lab
+from workbench.ui.demos import maker as demo_maker
+from workbench.ui.demos.cards import show_demos
+from workbench.ui.demos.player import play
+from workbench.ui.shell.session import lab
 
 if demo_id := st.query_params.get("demo"):
     play(demo_id)

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from workbench.ui import regions
+from workbench.ui.result import regions
 
 with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
     st.title("Regions", anchor=False)

@@ -2,14 +2,14 @@
 
 import streamlit as st
 
-from workbench.ui import links
-from workbench.ui.result import show_run
-from workbench.ui.session import lab, reported
+from workbench.ui.result.page import show_run
+from workbench.ui.shell import links
+from workbench.ui.shell.session import lab, reported
 
 run = None
 if run_id := st.query_params.get("run"):
     with reported():
-        run = lab().run(run_id)
+        run = lab().runs.get(run_id)
 else:
     st.info("This link names no run.")
 if run:

@@ -21,7 +21,7 @@ DROPPED, CUTE, TRITON = (item.run.id for item in bundle("attention_decode"))
 
 
 def test_an_unsound_run_enters_no_ratio(lab):
-    comparison = lab.compare([CUTE, DROPPED, TRITON])
+    comparison = lab.runs.compare([CUTE, DROPPED, TRITON])
     dropped = [reading for reading in comparison.readings if reading.run == DROPPED]
     assert dropped
     assert not any(reading.speedup or reading.against_baseline for reading in dropped)
@@ -51,10 +51,10 @@ def test_the_gate_fails_a_slower_or_untrusted_run(store_path, baseline, candidat
 def test_a_replay_meets_a_whole_call_only_with_its_copies(lab, order):
     ids = [bundle("tiny_dropout")[0].run.id, bundle("graph_modes")[1].run.id]
     whole_us = [
-        median_us(lab.recording(ids[0]), "capture", "wall", "with-copies"),
-        median_us(lab.recording(ids[1]), "regions", "wall"),
+        median_us(lab.runs.recording(ids[0]), "capture", "wall", "with-copies"),
+        median_us(lab.runs.recording(ids[1]), "regions", "wall"),
     ][::order]
-    rows = lab.compare(ids[::order]).readings
+    rows = lab.runs.compare(ids[::order]).readings
     own = {row.timing.method: row for row in rows if row.run == ids[::order][1] and row.timing.mode != "eager"}
     assert own["wall"].ratio_has_copies
     assert own["wall"].against_baseline.value == pytest.approx(whole_us[1] / whole_us[0])
@@ -64,9 +64,11 @@ def test_a_replay_meets_a_whole_call_only_with_its_copies(lab, order):
 def test_capture_off_against_on_agrees_with_the_verdict(lab):
     run = bundle("tiny_dropout")[0].run
     off = dataclasses.replace(run, id="off", config=run.config.model_copy(update={"graph": "off"}))
-    lab.store_run(off, [e for e in events("tiny_dropout") if not isinstance(e, Samples) or e.mode == "eager"])
-    rows = {r.timing.method: r for r in lab.compare(["off", run.id]).readings if r.timing.mode == "capture"}
-    assert rows["wall"].against_baseline.value == pytest.approx(graph_against_eager(lab.recording(run.id))[2].value)
+    lab.runs.add(off, [e for e in events("tiny_dropout") if not isinstance(e, Samples) or e.mode == "eager"])
+    rows = {r.timing.method: r for r in lab.runs.compare(["off", run.id]).readings if r.timing.mode == "capture"}
+    assert rows["wall"].against_baseline.value == pytest.approx(
+        graph_against_eager(lab.runs.recording(run.id))[2].value
+    )
     assert rows["cupti"].against_baseline and not rows["cupti"].ratio_has_copies
 
 
@@ -76,7 +78,7 @@ def test_the_gate_says_when_it_cannot_tell(lab):
         return msgspec.structs.replace(event, values_us=[us * 1.06 for us in event.values_us]) if timed else event
 
     run = dataclasses.replace(bundle("tiny_dropout")[0].run, id="slower")
-    lab.store_run(run, map(slower, events("tiny_dropout")))
+    lab.runs.add(run, map(slower, events("tiny_dropout")))
     done = CliRunner().invoke(app, ["compare", bundle("tiny_dropout")[0].run.id, "slower", "--fail-if-slower", "5%"])
     assert done.exit_code == 3
     assert "Cannot tell: slower read 6.0% slower by wall" in done.stderr and "five runs" in done.stderr
@@ -85,20 +87,20 @@ def test_the_gate_says_when_it_cannot_tell(lab):
 def test_another_cache_policy_or_source_gets_a_warning(lab):
     run = bundle("attention_decode")[1].run
     edited = [Source(e.path, e.text + "\n") if isinstance(e, Source) else e for e in events("attention_decode", 1)]
-    lab.store_run(dataclasses.replace(run, id="edited", config=run.config.model_copy(update={"cache": "cold"})), edited)
-    warnings = " ".join(lab.compare([CUTE, "edited"]).warnings)
+    lab.runs.add(dataclasses.replace(run, id="edited", config=run.config.model_copy(update={"cache": "cold"})), edited)
+    warnings = " ".join(lab.runs.compare([CUTE, "edited"]).warnings)
     assert "cache policy differs: warm and cold" in warnings
     assert "source of kernels/attention_decode changed" in warnings
 
 
 def test_repeats_in_the_store_replace_the_allowance_for_any_machine(lab):
     def width():
-        reading = next(r for r in lab.compare(["copy0", "copy1"]).readings[::-1] if r.timing.method == "wall")
+        reading = next(r for r in lab.runs.compare(["copy0", "copy1"]).readings[::-1] if r.timing.method == "wall")
         return reading.against_baseline.high / reading.against_baseline.low
 
     widths = []
     for number in range(5):
-        lab.store_run(
+        lab.runs.add(
             dataclasses.replace(bundle("attention_decode")[2].run, id=f"copy{number}"), events("attention_decode", 2)
         )
         widths += [width()] if number else []
@@ -136,9 +138,9 @@ def test_every_recorded_call_was_busy_for_part_of_its_span(name):
 
 def test_two_traces_are_compared_by_the_kernels_of_a_replay(lab):
     names = "cute_fixed", "cute_dropped", "dropout_prologue"
-    ids = [lab.import_file(SAMPLES / f"{name}.json.gz")[0].id for name in names]
-    assert [change.per_call for change in lab.compare(ids[:2]).kernels] == [[1, 0], [1, 1]]
-    fills = [change for change in lab.compare(ids[2:]).kernels if "Fill" in change.name]
+    ids = [lab.exchange.import_file(SAMPLES / f"{name}.json.gz")[0].id for name in names]
+    assert [change.per_call for change in lab.runs.compare(ids[:2]).kernels] == [[1, 0], [1, 1]]
+    fills = [change for change in lab.runs.compare(ids[2:]).kernels if "Fill" in change.name]
     assert [change.per_call for change in fills] == [[2]]
 
 

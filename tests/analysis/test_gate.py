@@ -21,14 +21,14 @@ def store(lab, make_run):
         when = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(minutes=next(minutes))
         run = make_run(kind="experiment", name="step", config=config, status=status, created_at=when)
         events = [Intent("experiment", "off"), Source("step.py", "same"), Samples("eager", method, values_us)]
-        return lab.store_run(run, events)
+        return lab.runs.add(run, events)
 
     return store
 
 
 @pytest.fixture
 def judged(lab):
-    return lambda *runs: gate(runs, lab.compare([run.id for run in runs]), 0.05)
+    return lambda *runs: gate(runs, lab.runs.compare([run.id for run in runs]), 0.05)
 
 
 @pytest.mark.parametrize("method", ["wall", "event", "event-gated"])
@@ -60,5 +60,5 @@ def test_samples_too_scattered_to_show_the_limit_do_not_pass(store, judged):
 def test_a_clock_that_refused_the_candidate_is_not_left_out(lab, store, judged):
     first = store(200, methods=("wall", "event-gated"))
     events = [Intent("experiment", "off"), *(Samples("eager", m, [200.0] * 40) for m in ("wall", "event-gated"))]
-    both = lab.store_run(dataclasses.replace(first, id="both"), events)
+    both = lab.runs.add(dataclasses.replace(first, id="both"), events)
     assert "could not be timed by event-gated" in judged(both, first).doubts[0]

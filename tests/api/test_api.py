@@ -43,7 +43,7 @@ def test_a_result_draws_itself_and_keeps_source_as_text(lab):
     marked = [
         Source(e.path, e.text.replace("# fault", tag)) if isinstance(e, Source) else e for e in events("cute_reduce")
     ]
-    lab.store_run(dataclasses.replace(bundle("cute_reduce")[0].run, id="tagged"), marked)
+    lab.runs.add(dataclasses.replace(bundle("cute_reduce")[0].run, id="tagged"), marked)
     result = workbench.show("tagg")
     html = result._repr_html_()
     assert "vegaEmbed" in html
@@ -77,3 +77,15 @@ def test_recorded_runs_take_the_filters_of_stored_ones(store_path):
     found = workbench.runs(recorded=True, verdict="unsound", text="ATTENTION no-stream")
     assert found["name"].tolist() == ["kernels/attention_decode"]
     assert len(workbench.runs(recorded=True, limit=2)) == 2
+
+
+def test_a_trace_is_imported_exported_and_taken_to_another_store(store_path, tmp_path, capsys):
+    result = workbench.import_file(ROOT / "tests/formats/samples/cute_dropped.json.gz")
+    assert workbench.export(result, tmp_path / "a.wbz") == (tmp_path / "a.wbz").read_bytes()
+    assert b"dropped-launch" in workbench.export(workbench.runs().id, format="csv")
+    for _ in range(2):
+        there = workbench.import_file(tmp_path / "a.wbz", store=tmp_path / "other.db")
+    assert (there.id, there.verdict, len(there.operations)) == (result.id, "unsound", len(result.operations))
+    assert capsys.readouterr().err.count("already here") == 1
+    with pytest.raises(workbench.BadInput, match="format="):
+        workbench.export(result, tmp_path / "a.txt")

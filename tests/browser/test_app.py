@@ -60,9 +60,9 @@ def test_a_newcomer_opens_the_demo_and_hovers_over_the_missing_kernel(page, url,
 
 
 def test_a_deep_link_to_a_fresh_server_opens_the_run_inside_the_app(page, lab, fresh_url):
-    (run,) = lab.import_bundle(lab.export_bundle([demos.with_prologue(lab).id]))
+    (run,) = lab.exchange.import_file(lab.exchange.export([demos.with_prologue(lab).id], "bundle"))
     label = "<b>bold</b> **bold** www.example.invalid"
-    lab.annotate(run.id, label=label)
+    lab.runs.annotate(run.id, label=label)
     page.goto(f"{fresh_url}/result?run={run.id}")
 
     expect(page.locator(".wb-headline")).to_contain_text(run.summary.headline)
@@ -103,8 +103,8 @@ def test_the_timeline_grows_and_keeps_its_zoom_while_a_recording_streams_in(page
 
 def test_runs_ticked_in_the_history_are_compared_and_a_row_opens_its_run(page, url, served_lab):
     ids = [demos.whole(served_lab).id, demos.with_prologue(served_lab).id]
-    for run in served_lab.import_bundle(served_lab.export_bundle(ids)):
-        served_lab.annotate(run.id, label="ticked")
+    for run in served_lab.exchange.import_file(served_lab.exchange.export(ids, "bundle")):
+        served_lab.runs.annotate(run.id, label="ticked")
     page.goto(f"{url}/history")
     page.get_by_role("textbox", name="Search").fill("ticked")
     page.keyboard.press("Enter")
@@ -131,5 +131,5 @@ def test_a_config_is_downloaded_as_the_form_has_it(page, url, served_lab):
     expect(page.locator("[data-test-script-state=notRunning]")).to_be_attached()
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
-    config = served_lab.parse_config(download.value.path().read_bytes())
+    config = served_lab.catalogue.parse_config(download.value.path().read_bytes())
     assert (config.experiment, config.graph) == ("kernels/attention_decode", "off")

@@ -33,7 +33,7 @@ def test_a_trace_is_uploaded_opened_and_exported(page, url, served_lab):
 
     expect(page.locator(".wb-card", has_text="*cute*.json.gz")).to_contain_text("Do not trust this graph")
     expect(page.locator(".wb-card", has_text="cut.json:")).to_contain_text("cut short")
-    assert served_lab.count() == 1
+    assert served_lab.runs.count() == 1
     page.get_by_role("link", name="Open").click()
     page.get_by_role("button", name="Export").click()
     expect(page.get_by_text("your source code").first).to_be_visible()
@@ -44,9 +44,9 @@ def test_a_trace_is_uploaded_opened_and_exported(page, url, served_lab):
 
 def test_the_report_draws_its_charts_offline(page, lab, make_run, tmp_path):
     (traced,) = read_file(SAMPLES / "cute_dropped.json.gz", "trace")
-    run = lab.store_run(make_run(), [*traced.events(), Samples("capture", "cupti", [1.0, 1.1, 1.2])])
+    run = lab.runs.add(make_run(), [*traced.events(), Samples("capture", "cupti", [1.0, 1.1, 1.2])])
 
-    asked = open_report(page, tmp_path / "report.html", lab.export([run.id], "html"))
+    asked = open_report(page, tmp_path / "report.html", lab.exchange.export([run.id], "html"))
 
     assert asked == [page.url]
     expect(page.locator(".headline")).to_contain_text(run.summary.headline)
@@ -64,9 +64,9 @@ def test_names_and_source_stay_text_in_the_report(page, lab, make_run, tmp_path)
     program.call("cudaGraphLaunch", [{"name": MARKUP}])
     (item,) = read_file(program.chrome(), "trace")
     events = [*item.events(), Source(MARKUP, MARKUP), Samples(MARKUP, MARKUP, [1.0])]
-    run = lab.store_run(make_run(name=MARKUP, label=MARKUP, notes=MARKUP), events, MARKUP)
+    run = lab.runs.add(make_run(name=MARKUP, label=MARKUP, notes=MARKUP), events, MARKUP)
 
-    asked = open_report(page, tmp_path / "report.html", lab.export([run.id], "html"))
+    asked = open_report(page, tmp_path / "report.html", lab.exchange.export([run.id], "html"))
 
     assert (asked, page.locator("img, script").count()) == ([page.url], 0)
     expect(page.locator("h1")).to_contain_text(MARKUP)

@@ -21,15 +21,15 @@ def _before_and_after(page):
 
 
 def _cpu_config(lab, name, **settings):
-    lab.new_experiment(name, "cpu")
-    return lab.resolve(name, methods="wall", budget_s=0.05, **settings)
+    lab.catalogue.new_experiment(name, "cpu")
+    return lab.catalogue.resolve(name, methods="wall", budget_s=0.05, **settings)
 
 
 def _keep(lab, run_id, config, age, label=""):
     """A real recording, stored as an earlier run of this config."""
     recorded = demos.bundled(lab, demos.whole(lab))
     changes = {"name": config.experiment, "config": config, "label": label, "created_at": datetime.now(UTC) - age}
-    return lab.store_run(dataclasses.replace(recorded.run, id=run_id, sweep=None, **changes), recorded.events())
+    return lab.runs.add(dataclasses.replace(recorded.run, id=run_id, sweep=None, **changes), recorded.events())
 
 
 def test_the_first_screen_says_what_a_dropped_launch_is_and_why_the_clocks_miss_it(page, url, served_lab):
@@ -95,7 +95,7 @@ def test_toggling_capture_sets_the_two_runs_side_by_side(page, url, served_lab):
     pair = _before_and_after(page)
     expect(pair.locator(".wb-card", has_text="Capture off (this run)")).to_be_visible()
     expect(pair.locator(".wb-card", has_text="Capture on")).to_contain_text(on.summary.headline)
-    (off,) = (each for each in served_lab.runs(name="toggled") if each.id != on.id)
+    (off,) = (each for each in served_lab.runs.find(name="toggled") if each.id != on.id)
     times = [t.median_us for t in (*off.summary.timings, *on.summary.timings) if t.method == "wall"]
     expect(pair.get_by_role("row", name="copies, by wall").locator("b")).to_have_text(
         [microseconds(times[0]), microseconds(times[-1])]
@@ -109,7 +109,7 @@ def test_last_weeks_run_is_found_among_hundreds_run_again_and_compared(page, url
     _keep(served_lab, "newer", config, timedelta(days=1))
     others = (make_run(label="nightly", created_at=now - timedelta(hours=hours)) for hours in range(300))
     served_lab.store.add([BundledRun.of(run, []) for run in others])
-    path = served_lab.experiment("weekly").path
+    path = served_lab.catalogue.experiment("weekly").path
     path.write_text(path.read_text().replace("torch.relu", "torch.tanh"))
 
     page.goto(f"{url}/history")
@@ -131,9 +131,9 @@ def test_last_weeks_run_is_found_among_hundreds_run_again_and_compared(page, url
     fits(page)
     pair.get_by_role("link", name="Compare them in full").click()
     expect(page.get_by_role("row", name="B eager")).to_contain_text("A's time")
-    again = served_lab.runs(name="weekly")[0]
+    again = served_lab.runs.find(name="weekly")[0]
     assert page.url.endswith(f"/compare?run=old&run={again.id}")
-    assert path.read_text() in served_lab.recording(again.id).sources.values()
+    assert path.read_text() in served_lab.runs.recording(again.id).sources.values()
     fits(page)
 
 

@@ -20,7 +20,7 @@ def _notes(page, link):
 
 
 def test_two_tabs_that_save_notes_on_one_run_lose_neither_text(page, url, served_lab, make_run):
-    run, other = served_lab.store_run(make_run(), []), page.context.new_page()
+    run, other = served_lab.runs.add(make_run(), []), page.context.new_page()
     first, second = (_notes(tab, f"{url}/result?run={run.id}") for tab in (page, other))
     expect(second).to_be_visible()
     first.fill("From the first tab.")
@@ -31,11 +31,11 @@ def test_two_tabs_that_save_notes_on_one_run_lose_neither_text(page, url, served
     expect(other.locator(".wb-card", has_text="changed elsewhere")).to_contain_text("From the first tab.")
     expect(other).to_have_url(re.compile("draft="))
     expect(_notes(other, other.url)).to_have_value("From the second tab.")
-    assert served_lab.run(run.id).notes == "From the first tab."
+    assert served_lab.runs.get(run.id).notes == "From the first tab."
     press(other, "Keep both")
     expect(other.get_by_text("Saved.", exact=True)).to_be_visible()
-    assert served_lab.run(run.id).notes == "From the first tab.\n\nFrom the second tab."
-    expect(second).to_have_value(served_lab.run(run.id).notes)
+    assert served_lab.runs.get(run.id).notes == "From the first tab.\n\nFrom the second tab."
+    expect(second).to_have_value(served_lab.runs.get(run.id).notes)
 
 
 def test_a_demo_draft_outlasts_a_double_click_and_a_reload(page, url, served_lab):
@@ -57,17 +57,17 @@ def test_a_demo_draft_outlasts_a_double_click_and_a_reload(page, url, served_lab
 
 
 def test_a_double_click_on_run_starts_one_run(page, url, served_lab):
-    served_lab.new_experiment("twice", "cpu")
-    config = served_lab.resolve("twice", graph="off", methods="wall", budget_s=0.01)
-    served_lab.store_run(dataclasses.replace(demos.whole(served_lab), id="like", sweep=None, config=config), [])
+    served_lab.catalogue.new_experiment("twice", "cpu")
+    config = served_lab.catalogue.resolve("twice", graph="off", methods="wall", budget_s=0.01)
+    served_lab.runs.add(dataclasses.replace(demos.whole(served_lab), id="like", sweep=None, config=config), [])
     page.goto(f"{url}/run?before=like")
     page.locator(".st-key-start[data-stale=false] button:enabled").dblclick(delay=100)
     expect(page.get_by_role("button", name="Cancel")).to_be_visible()
-    assert served_lab.count(name="twice") == 1
+    assert served_lab.runs.count(name="twice") == 1
 
 
 def test_a_bundle_that_is_uploaded_again_says_what_was_there(page, url, served_lab, make_run):
-    run = served_lab.store_run(make_run(), [])
+    run = served_lab.runs.add(make_run(), [])
     data = write_bundle([BundledRun(dataclasses.replace(run, notes="New."), [])])
     page.goto(f"{url}/import")
     page.locator("input[type=file]").set_input_files({"name": "a.wbz", "mimeType": "application/zip", "buffer": data})

@@ -23,7 +23,7 @@ def _mine(write_experiment):
 
 
 def test_values_get_their_types_and_defaults_are_filled_in(lab):
-    config = lab.resolve("mine", sets=["rows=1e3", "fixed=Yes", "kind=TRITON", "tag=a=b"], graph="OFF")
+    config = lab.catalogue.resolve("mine", sets=["rows=1e3", "fixed=Yes", "kind=TRITON", "tag=a=b"], graph="OFF")
     assert config.params == {"rows": 1000, "p": 0.1, "fixed": True, "kind": "triton", "tag": "a=b"}
     assert type(config.params["rows"]) is int
     assert config.graph == "off"
@@ -43,7 +43,7 @@ def test_values_get_their_types_and_defaults_are_filled_in(lab):
 )
 def test_a_wrong_parameter_is_named(lab, text, cause):
     with pytest.raises(BadInput, match=cause):
-        lab.resolve("mine", sets=[text])
+        lab.catalogue.resolve("mine", sets=[text])
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_wrong_parameter_is_named(lab, text, cause):
     ],
 )
 def test_a_config_as_people_save_it_equals_the_clean_one(lab, data):
-    assert lab.parse_config(data) == lab.parse_config(CLEAN.encode())
+    assert lab.catalogue.parse_config(data) == lab.catalogue.parse_config(CLEAN.encode())
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_config_as_people_save_it_equals_the_clean_one(lab, data):
 )
 def test_a_wrong_config_gets_its_cause(lab, text, cause):
     with pytest.raises(BadInput, match=cause):
-        lab.parse_config(text.encode())
+        lab.catalogue.parse_config(text.encode())
 
 
 def test_a_file_may_name_a_path_beside_it_and_an_upload_may_not(lab, tmp_path):
@@ -86,39 +86,39 @@ def test_a_file_may_name_a_path_beside_it_and_an_upload_may_not(lab, tmp_path):
     folder.mkdir()
     (folder / "local.py").write_text(SOURCE)
     (folder / "local.toml").write_text('experiment = "local.py"\n[sweep]\nrows = [1, "2"]\np = [0.5, 1]')
-    config = lab.resolve(folder / "local.toml", sets=["p=0"])
+    config = lab.catalogue.resolve(folder / "local.toml", sets=["p=0"])
     assert config.experiment == str(folder / "local.py")
     assert [(point.params["rows"], point.params["p"]) for point in config.points()] == [(1, 0.0), (2, 0.0)]
     with pytest.raises(BadInput, match="no experiment"):
-        lab.parse_config(lab.dump_config(config).encode())
+        lab.catalogue.parse_config(lab.catalogue.dump_config(config).encode())
 
 
 def test_saving_never_overwrites_unasked(lab):
-    first, second = lab.resolve("mine"), lab.resolve("mine", sets=["rows=2"])
-    lab.save_config("my first", first)
+    first, second = lab.catalogue.resolve("mine"), lab.catalogue.resolve("mine", sets=["rows=2"])
+    lab.catalogue.save_config("my first", first)
     with pytest.raises(BadInput, match="already"):
-        lab.save_config("my first", second)
-    assert "my first" in lab.configs()
-    assert lab.load_config("my first") == lab.resolve("my first.toml") == first
-    lab.save_config("my first", second, overwrite=True)
-    assert lab.load_config("my first") == second
+        lab.catalogue.save_config("my first", second)
+    assert "my first" in lab.catalogue.configs()
+    assert lab.catalogue.load_config("my first") == lab.catalogue.resolve("my first.toml") == first
+    lab.catalogue.save_config("my first", second, overwrite=True)
+    assert lab.catalogue.load_config("my first") == second
 
 
 @pytest.mark.parametrize("name", ["", "../up", "/tmp/x", "a/b", ".hidden", "_hidden", "x" * 300])
 def test_a_config_name_is_no_path(lab, name):
     with pytest.raises(BadInput, match="name"):
-        lab.save_config(name, lab.resolve("mine"))
+        lab.catalogue.save_config(name, lab.catalogue.resolve("mine"))
 
 
 def test_every_shipped_experiment_and_config_resolves(lab):
-    assert [each.problem for each in lab.experiments() if each.problem] == []
-    assert all(lab.load_config(name).points() for name in lab.configs())
+    assert [each.problem for each in lab.catalogue.experiments() if each.problem] == []
+    assert all(lab.catalogue.load_config(name).points() for name in lab.catalogue.configs())
 
 
 @given(st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False, allow_infinity=False), st.text())
 def test_a_dumped_config_reads_back_the_same(lab, rows, p, tag):
-    config = lab.resolve("mine", params={"p": p, "tag": tag}, sweep={"rows": [rows]})
-    assert lab.parse_config(lab.dump_config(config).encode()) == config
+    config = lab.catalogue.resolve("mine", params={"p": p, "tag": tag}, sweep={"rows": [rows]})
+    assert lab.catalogue.parse_config(lab.catalogue.dump_config(config).encode()) == config
 
 
 _TOML_VALUES = ['""', '"x"', "-1", "1e999", "nan", "9" * 5000, "true", "[]", "[[1]]", "{a=1}", "2020-01-01", "[" * 2000]
@@ -138,7 +138,7 @@ _TOML_VALUES = ['""', '"x"', "-1", "1e999", "nan", "9" * 5000, "true", "[]", "[[
 )
 def test_damage_gives_a_config_or_one_message(lab, data):
     try:
-        assert lab.parse_config(data).experiment == "mine"
+        assert lab.catalogue.parse_config(data).experiment == "mine"
     except BadInput as error:
         assert str(error).startswith("The config: ")
 

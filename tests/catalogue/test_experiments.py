@@ -21,7 +21,7 @@ def test_parameters_are_read_without_running_the_file(lab, write_experiment):
             pass
         ''',
     )
-    experiment = lab.experiment("mine/rich")
+    experiment = lab.catalogue.experiment("mine/rich")
     assert (experiment.description, experiment.problem) == ("What to look for.", None)
     assert experiment.params == [
         Param("rows", int, 4096),
@@ -33,7 +33,7 @@ def test_parameters_are_read_without_running_the_file(lab, write_experiment):
         Param("limit", int, None),
         Param("cap", float, None),
     ]
-    assert "limit" not in lab.resolve("mine/rich").params
+    assert "limit" not in lab.catalogue.resolve("mine/rich").params
 
 
 @pytest.mark.parametrize(
@@ -49,17 +49,17 @@ def test_parameters_are_read_without_running_the_file(lab, write_experiment):
 def test_a_broken_file_is_listed_with_its_problem_and_cannot_be_run(lab, write_experiment, source, cause):
     path = write_experiment("broken", source)
     write_experiment("fine", "def build(): pass")
-    listed = {each.name: each for each in lab.experiments()}
+    listed = {each.name: each for each in lab.catalogue.experiments()}
     assert listed["fine"].problem is None
     assert cause in listed["broken"].problem
     with pytest.raises(BadInput) as caught:
-        lab.resolve("broken")
+        lab.catalogue.resolve("broken")
     assert str(path) in str(caught.value)
 
 
 def test_an_imported_build_is_accepted(lab, write_experiment):
     write_experiment("thin", "from elsewhere import make as build")
-    assert lab.resolve("thin").params == {}
+    assert lab.catalogue.resolve("thin").params == {}
 
 
 def test_a_name_never_reaches_outside_the_catalogue(lab, write_experiment, tmp_path):
@@ -67,13 +67,13 @@ def test_a_name_never_reaches_outside_the_catalogue(lab, write_experiment, tmp_p
     (tmp_path / "outside.py").write_text("def build(): pass")
     for name in ("../outside", str(tmp_path / "outside"), str(tmp_path / "outside.py")):
         with pytest.raises(BadInput, match="no experiment"):
-            lab.experiment(name)
+            lab.catalogue.experiment(name)
     with pytest.raises(BadInput, match="Did you mean 'mine/softmax_two'"):
-        lab.experiment("softmax_two")
+        lab.catalogue.experiment("softmax_two")
 
 
 def test_a_path_into_the_catalogue_gets_its_catalogue_name(lab, write_experiment):
-    assert lab.resolve(write_experiment("mine/a", "def build(): pass")).experiment == "mine/a"
+    assert lab.catalogue.resolve(write_experiment("mine/a", "def build(): pass")).experiment == "mine/a"
 
 
 _EXPRESSIONS = st.recursive(
@@ -87,6 +87,6 @@ _EXPRESSIONS = st.recursive(
 @given(_EXPRESSIONS)
 def test_a_default_that_is_read_is_the_one_python_computes(lab, write_experiment, expression):
     write_experiment("any", f"N = 3\ndef build(x={expression}): pass")
-    experiment = lab.experiment("any")
+    experiment = lab.catalogue.experiment("any")
     assert experiment.problem is None
     assert all(param.default == eval(expression, {"N": 3}) for param in experiment.params)

@@ -12,7 +12,7 @@ from workbench.records.recording import Recording
 
 
 def _opening(lab, run):
-    timeline = Timeline(lab.recording(run.id))
+    timeline = Timeline(lab.runs.recording(run.id))
     view = timeline.opening()
     marks = timeline.scene(view).marks
     return view, marks[~marks["on_host"]]
@@ -56,7 +56,7 @@ def test_a_timeline_can_be_drawn_at_each_point_of_a_growing_recording(lab):
 
 
 def test_a_recording_becomes_a_valid_chart_that_holds_its_data(lab):
-    spec = json.loads(timeline_chart(lab.recording(demos.dropped(lab).id)).to_json())
+    spec = json.loads(timeline_chart(lab.runs.recording(demos.dropped(lab).id)).to_json())
     assert Paint.MISSING in {mark["paint"] for mark in spec["datasets"]["marks"]}
     assert "(µs)" in json.dumps(spec["layer"], ensure_ascii=False)
 

@@ -54,14 +54,14 @@ def test_a_bad_name_or_template_writes_nothing(arguments, cause, write_experimen
 
 def test_a_read_only_lab_adds_no_experiment(user_folder):
     with Lab(read_only=True) as lab, pytest.raises(ReadOnly):
-        lab.new_experiment("mine")
+        lab.catalogue.new_experiment("mine")
     assert not user_folder.exists()
 
 
 def test_list_filters_by_day_gpu_and_status(lab, make_run):
     for day, gpu, status in ((10, "NVIDIA H100", "done"), (17, "NVIDIA H200", "done"), (24, "NVIDIA H200", "failed")):
         run = make_run(id=f"day{day}", status=status, created_at=datetime(2026, 12, day, 12, tzinfo=UTC))
-        lab.store_run(run, [Environment(gpu=gpu)])
+        lab.runs.add(run, [Environment(gpu=gpu)])
 
     def found(*options):
         return [run["id"] for run in json.loads(workbench("list", "--json", *options).stdout)]
@@ -74,15 +74,15 @@ def test_list_filters_by_day_gpu_and_status(lab, make_run):
 
 
 def test_rerun_runs_the_file_on_disk_and_compares(lab, make_run):
-    path = lab.new_experiment("mine", "cpu").path
-    config = lab.resolve("mine", sets=["rows=3"], graph="off", methods="wall", budget_s=0.05)
-    before = lab.store_run(make_run(kind="experiment", name="mine", config=config), [])
+    path = lab.catalogue.new_experiment("mine", "cpu").path
+    config = lab.catalogue.resolve("mine", sets=["rows=3"], graph="off", methods="wall", budget_s=0.05)
+    before = lab.runs.add(make_run(kind="experiment", name="mine", config=config), [])
     path.write_text(path.read_text() + "print('as it is now')\n")
 
     result = workbench("rerun", before.id[:6])
 
-    after = lab.runs()[0]
+    after = lab.runs.find()[0]
     assert (result.exit_code, after.status, after.config) == (0, "done", config)
-    assert "as it is now" in lab.log(after.id)
+    assert "as it is now" in lab.runs.log(after.id)
     assert f"{before.id} (baseline)" in result.stdout
-    assert workbench("rerun", lab.store_run(make_run(), []).id).exit_code == 2
+    assert workbench("rerun", lab.runs.add(make_run(), []).id).exit_code == 2

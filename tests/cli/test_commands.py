@@ -67,9 +67,9 @@ def test_no_gpu_is_exit_3_and_doctor_says_the_same(write_experiment, monkeypatch
 
 
 def test_options_after_a_script_are_its_own(monkeypatch, lab, make_run):
-    run, seen = lab.store_run(make_run(), [Intent("watch")]), []
+    run, seen = lab.runs.add(make_run(), [Intent("watch")]), []
     monkeypatch.setattr(
-        type(lab), "watch", lambda _, *given, terminal: seen.append((*given, terminal.stdout)) or run.id
+        type(lab.jobs), "watch", lambda _, *given, terminal: seen.append((*given, terminal.stdout)) or run.id
     )
     result = workbench("watch", "--json", "train.py", "--label", "x", "--help", "--", "-v")
     assert seen == [("train.py", ["--label", "x", "--help", "--", "-v"], "", 2)]
@@ -85,7 +85,7 @@ def test_show_leads_with_the_verdict_and_keeps_text_as_text(lab, make_run, monke
         "unsound", "Do not trust it.", [finding], timings=timings, checks=[Check("gate", False, False, "")]
     )
     monkeypatch.setattr(analyser, "analyse", lambda recording: summary)
-    run = lab.store_run(make_run(label="[red]:smile:\x1b[2J", config=Config(experiment="a")), [], "a log\n")
+    run = lab.runs.add(make_run(label="[red]:smile:\x1b[2J", config=Config(experiment="a")), [], "a log\n")
     text = workbench("show", run.id[:6]).stdout
     parts = ["unsound: Do not trust it.", "[red]:smile:?[2J", "a.py:2", "y[/b] = x[i]", "a fact", "Fix: Pass it."]
     places = [text.index(part) for part in [*parts, "FAIL", "untrusted"]]
@@ -128,7 +128,7 @@ def test_a_port_in_use_is_named():
 
 
 def test_slow_imports_wait_until_they_are_needed(lab, make_run):
-    lab.store_run(make_run(), [Intent("watch")])
+    lab.runs.add(make_run(), [Intent("watch")])
     code = """if True:
         import sys
         from workbench.cli.main import app

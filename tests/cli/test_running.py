@@ -74,8 +74,8 @@ def test_a_timed_run_is_stored_and_only_json_is_on_standard_output(start, lab, w
     run = json.loads(stdout)
     assert (run["status"], run["verdict"]) == ("done", None)
     assert [(timing["mode"], timing["method"]) for timing in run["timings"]] == [("eager", "wall")]
-    assert "building 32" in stderr and "building 32" in lab.log(run["id"])
-    recording = lab.recording(run["id"])
+    assert "building 32" in stderr and "building 32" in lab.runs.log(run["id"])
+    recording = lab.runs.recording(run["id"])
     assert recording.sources[str(path)] == path.read_text()
     assert recording.last(Samples).values_us and "torch" in run["environment"]["versions"]
 
@@ -85,20 +85,20 @@ def test_a_sweep_goes_on_past_a_failure_and_exits_with_its_highest_code(start, l
     (tmp_path / "sweep.toml").write_text('experiment = "step"\n[sweep]\nsize = [-1, 4]')
     process = start("run", "../sweep.toml", *CPU)
     stdout, stderr = process.communicate()
-    done, failed = lab.runs()
+    done, failed = lab.runs.find()
     assert (process.returncode, failed.status, done.status) == (3, "failed", "done"), stderr
     assert done.id in stdout and "a size cannot be negative" in stdout
-    assert "Traceback" in lab.log(failed.id)
+    assert "Traceback" in lab.runs.log(failed.id)
 
 
 def test_a_step_that_raises_during_timing_fails_the_run_and_its_samples_are_kept(start, lab, write_experiment):
     write_experiment("late", FAILS_LATE)
     process = start("run", "late", "--graph", "off", "--method", "wall")
     stdout, _ = process.communicate()
-    (run,) = lab.runs()
+    (run,) = lab.runs.find()
     assert (process.returncode, run.status) == (3, "failed")
     assert "RuntimeError: the cache is full (late.py:9)" in stdout.splitlines()[0]
-    assert "Traceback" in lab.log(run.id) and run.summary.timings[0].count >= 3
+    assert "Traceback" in lab.runs.log(run.id) and run.summary.timings[0].count >= 3
 
 
 def test_a_build_that_returns_no_step_is_bad_input(start, write_experiment):
@@ -113,11 +113,11 @@ def test_the_child_ends_with_the_command(start, lab, write_experiment, eventuall
     write_experiment("hang", HANG)
     process = start("run", "hang", "--json", *CPU)
     child = psutil.Process(hanging_pid(process))
-    eventually(lambda: "hanging" in lab.log(lab.runs()[0].id))
+    eventually(lambda: "hanging" in lab.runs.log(lab.runs.find()[0].id))
     process.send_signal(number)
     process.wait()
-    (run,) = lab.runs()
-    assert run.status == status and "hanging" in lab.log(run.id)
+    (run,) = lab.runs.find()
+    assert run.status == status and "hanging" in lab.runs.log(run.id)
 
     def ended():
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -39,16 +39,16 @@ def test_a_run_reads_back_whole():
 
 
 def test_importing_twice_makes_no_duplicate_and_keeps_the_users_label(lab):
-    lab.import_bundle(DATA)
-    lab.annotate("abc", label="mine")
-    assert [run.label for run in lab.import_bundle(DATA)] == ["mine"]
-    assert lab.count() == 1
-    (again,) = read_bundle(lab.export_bundle(["abc", "abc123"]))
+    lab.exchange.import_file(DATA)
+    lab.runs.annotate("abc", label="mine")
+    assert [run.label for run in lab.exchange.import_file(DATA)] == ["mine"]
+    assert lab.runs.count() == 1
+    (again,) = read_bundle(lab.exchange.export(["abc", "abc123"], "bundle"))
     assert (again.chunks, again.log, again.run.label) == (ITEM.chunks, "the log", "mine")
 
 
 def test_a_verdict_in_the_file_is_not_believed(lab):
-    (run,) = lab.import_bundle(edited(lambda manifest: manifest["runs"][0].update(summary={"verdict": "sound"})))
+    (run,) = lab.exchange.import_file(edited(lambda manifest: manifest["runs"][0].update(summary={"verdict": "sound"})))
     assert run.summary.verdict == "inconclusive"
 
 
@@ -78,8 +78,8 @@ def test_the_unpacked_size_is_limited(monkeypatch):
 
 def test_one_damaged_run_leaves_nothing_stored(lab, make_run):
     with pytest.raises(BadInput, match="damaged"):
-        lab.import_bundle(write_bundle([ITEM, BundledRun(make_run(), [b"not a chunk"])]))
-    assert lab.count() == 0
+        lab.exchange.import_file(write_bundle([ITEM, BundledRun(make_run(), [b"not a chunk"])]))
+    assert lab.runs.count() == 0
 
 
 @given(st.integers(0, len(DATA) - 1), st.binary(min_size=1, max_size=4))
@@ -94,11 +94,11 @@ def test_recorded_runs_open_without_entering_the_store(lab, store_path, tmp_path
     monkeypatch.setattr(folders, "DEMOS", tmp_path)
     (tmp_path / "demo.wbz").write_bytes(DATA)
     (tmp_path / "broken.wbz").write_bytes(DATA[:50])
-    (run,) = lab.recorded()
-    assert run == lab.run("abc") and run.summary != Summary()
-    assert lab.is_recorded("abc") and lab.log("abc") == "the log"
-    assert lab.recording("abc", lab.recording("abc")).length == len(EVENTS)
-    assert lab.export_bundle(["abc"]) == DATA
-    with pytest.raises(BadInput, match="recorded demo"):
-        lab.delete("abc")
+    (run,) = lab.runs.recorded()
+    assert run == lab.runs.get("abc") and run.summary != Summary()
+    assert lab.runs.is_recorded("abc") and lab.runs.log("abc") == "the log"
+    assert lab.runs.recording("abc", lab.runs.recording("abc")).length == len(EVENTS)
+    assert lab.exchange.export(["abc"], "bundle") == DATA
+    with pytest.raises(BadInput, match="ships with the workbench"):
+        lab.runs.delete("abc")
     assert not store_path.exists()

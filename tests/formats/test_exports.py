@@ -54,9 +54,9 @@ def solved(solution="mine", errors=(), median_us=4.0):
 
 @pytest.mark.parametrize("source", TRACES.values(), ids=TRACES)
 def test_a_chrome_export_imports_again_with_the_same_counts_and_findings(lab, source):
-    (run,) = lab.import_file(source)
+    (run,) = lab.exchange.import_file(source)
 
-    again = summary_of(lab.export([run.id], "chrome"))
+    again = summary_of(lab.exchange.export([run.id], "chrome"))
 
     assert (counts(again), again.verdict) == (counts(run.summary), run.summary.verdict)
     assert [finding.message for finding in again.findings] == [finding.message for finding in run.summary.findings]
@@ -67,12 +67,12 @@ def test_our_own_runs_keep_their_counts_and_lines_through_a_chrome_export(lab, b
     def dropped_lines(summary):
         return {(finding.file, finding.line) for finding in summary.findings if finding.code == "dropped-launch"}
 
-    for run in lab.import_file(bundle)[:3]:
-        if not len(lab.recording(run.id).calls):
+    for run in lab.exchange.import_file(bundle)[:3]:
+        if not len(lab.runs.recording(run.id).calls):
             with pytest.raises(BadInput, match="no timeline"):
-                lab.export([run.id], "chrome")
+                lab.exchange.export([run.id], "chrome")
             continue
-        again = summary_of(lab.export([run.id], "chrome"))
+        again = summary_of(lab.exchange.export([run.id], "chrome"))
         assert (counts(again), dropped_lines(again)) == (counts(run.summary), dropped_lines(run.summary))
         assert again.verdict != "no-fault-seen" or run.summary.verdict in ("sound", "no-fault-seen")
 
@@ -80,9 +80,9 @@ def test_our_own_runs_keep_their_counts_and_lines_through_a_chrome_export(lab, b
 def test_a_chrome_export_marks_findings_and_has_no_slices_that_perfetto_would_drop(lab):
     program = Program("( n K ) G")
     program.ops[-1]["ts"] = program.ops[-2]["ts"] + 0.5  # two branches of the graph at once
-    (run,) = lab.import_file(program.chrome())
+    (run,) = lab.exchange.import_file(program.chrome())
 
-    events = json.loads(lab.export([run.id], "chrome"))["traceEvents"]
+    events = json.loads(lab.exchange.export([run.id], "chrome"))["traceEvents"]
 
     (marker,) = (event for event in events if event["ph"] == "i")
     (dropped,) = (event for event in events if event.get("cat") == "kernel" and event["args"]["role"] == "dropped")
@@ -103,9 +103,9 @@ def test_a_chrome_export_with_wrong_values(document):
 
 
 def test_csv_has_a_row_for_each_run_finding_time_and_operation(lab, make_run):
-    (traced,), timed = lab.import_file(DROPPED), lab.store_run(make_run(), solved())
+    (traced,), timed = lab.exchange.import_file(DROPPED), lab.runs.add(make_run(), solved())
 
-    rows = rows_of(lab.export([traced.id, timed.id], "csv"))
+    rows = rows_of(lab.exchange.export([traced.id, timed.id], "csv"))
 
     kinds = ["run", "finding", *["operation"] * 10, "run", "timing"]
     assert [row["record"] for row in rows] == kinds
@@ -116,9 +116,9 @@ def test_csv_has_a_row_for_each_run_finding_time_and_operation(lab, make_run):
 
 @pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", " =a", "\t=a", '=a,"b"\r\n=c'])
 def test_a_name_is_never_a_formula_in_csv(lab, name):
-    (run,) = lab.import_file(Program().call("cudaLaunchKernel", [{"name": name}]).chrome(), name)
+    (run,) = lab.exchange.import_file(Program().call("cudaLaunchKernel", [{"name": name}]).chrome(), name)
 
-    _, operation = rows_of(lab.export([run.id], "csv"))
+    _, operation = rows_of(lab.exchange.export([run.id], "csv"))
 
     assert (operation["name"], operation["experiment"]) == ("'" + re.sub(r"\s+", " ", name),) * 2
 
@@ -131,7 +131,7 @@ def hostile_run(lab, make_run):
     program = Program("( n").call("cudaLaunchKernel", [{"name": HOSTILE}]).do(")")
     (item,) = read_file(program.call("cudaGraphLaunch", [{"name": "a" + HOSTILE}]).chrome(), "trace")
     events = [*item.events(), Source(HOSTILE, HOSTILE), Environment(HOSTILE), Samples(HOSTILE, HOSTILE * 1500, [1.0])]
-    return lab.store_run(make_run(name=HOSTILE, label=HOSTILE, notes=HOSTILE, command=(HOSTILE,)), events, HOSTILE)
+    return lab.runs.add(make_run(name=HOSTILE, label=HOSTILE, notes=HOSTILE, command=(HOSTILE,)), events, HOSTILE)
 
 
 def test_no_text_aborts_an_export_or_reaches_it_as_a_control_character(lab, make_run):
@@ -140,7 +140,7 @@ def test_no_text_aborts_an_export_or_reaches_it_as_a_control_character(lab, make
 
     report = subprocess.run(command, capture_output=True, check=True).stdout.decode()
 
-    cells = "".join(cell for row in rows_of(lab.export([run.id], "csv")) for cell in row.values())
+    cells = "".join(cell for row in rows_of(lab.exchange.export([run.id], "csv")) for cell in row.values())
     assert "[31m" in cells and cells.isprintable()
     assert "[31m" in report.partition("<svg")[2].partition("</svg>")[0]
     assert not re.search("[\x00-\x08\x0b-\x1f\x85\ufffe\u202e]", report)
@@ -148,7 +148,7 @@ def test_no_text_aborts_an_export_or_reaches_it_as_a_control_character(lab, make
 
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o444], ids=oct)
 def test_an_export_over_a_file_keeps_its_mode(lab, tmp_path, mode):
-    (run,), old, link = lab.import_file(DROPPED), tmp_path / "old.csv", tmp_path / "link.csv"
+    (run,), old, link = lab.exchange.import_file(DROPPED), tmp_path / "old.csv", tmp_path / "link.csv"
     link.symlink_to(old)
     for command in (("export", run.id), ("demo", "export", "dropped-launch")):
         old.unlink(missing_ok=True)
@@ -159,13 +159,19 @@ def test_an_export_over_a_file_keeps_its_mode(lab, tmp_path, mode):
 
 
 def evaluations(lab, *runs):
-    return [json.loads(line)["evaluation"] for line in lab.export([run.id for run in runs], "flashinfer").splitlines()]
+    return [
+        json.loads(line)["evaluation"]
+        for line in lab.exchange.export([run.id for run in runs], "flashinfer").splitlines()
+    ]
 
 
 def test_flashinfer_passes_only_a_run_whose_outputs_were_compared_and_right(lab, make_run):
-    right, wrong = (lab.store_run(make_run(), solved(errors=errors)) for errors in ((), [0.9] * 9))
-    (dropped,), (unchecked,) = lab.import_file(DROPPED), lab.import_file(SAMPLES / "cute_fixed.json.gz")
-    late = lab.store_run(make_run(status="failed", error="It ran past its time limit of 1 s."), solved())
+    right, wrong = (lab.runs.add(make_run(), solved(errors=errors)) for errors in ((), [0.9] * 9))
+    (dropped,), (unchecked,) = (
+        lab.exchange.import_file(DROPPED),
+        lab.exchange.import_file(SAMPLES / "cute_fixed.json.gz"),
+    )
+    late = lab.runs.add(make_run(status="failed", error="It ran past its time limit of 1 s."), solved())
 
     found = evaluations(lab, right, wrong, dropped, unchecked, late)
 
@@ -182,7 +188,7 @@ def test_flashinfer_passes_only_a_run_whose_outputs_were_compared_and_right(lab,
 
 
 def test_flashinfer_has_a_speed_up_when_the_reference_was_timed_too(lab, make_run):
-    runs = lab.store_run(make_run(), solved()), lab.store_run(make_run(), solved("reference", median_us=10.0))
+    runs = lab.runs.add(make_run(), solved()), lab.runs.add(make_run(), solved("reference", median_us=10.0))
 
     expected = {"latency_ms": 0.004, "reference_latency_ms": 0.01, "speedup_factor": 2.5}
     assert evaluations(lab, *runs)[0]["performance"] == expected
@@ -201,7 +207,7 @@ def test_a_bundle_of_two_runs_goes_from_one_store_to_another_by_command(lab, tmp
 
 
 def test_the_format_follows_the_suffix_and_a_dash_is_standard_output(lab, tmp_path):
-    (run,) = lab.import_file(DROPPED)
+    (run,) = lab.exchange.import_file(DROPPED)
 
     workbench("export", run.id, "-o", tmp_path / "run.CSV")
 
@@ -222,7 +228,7 @@ def test_the_format_follows_the_suffix_and_a_dash_is_standard_output(lab, tmp_pa
     ],
 )
 def test_a_bad_command_exits_2_and_writes_nothing(lab, make_run, tmp_path, monkeypatch, arguments, cause):
-    ids = {"id": lab.import_file(DROPPED)[0].id, "other": lab.store_run(make_run(), solved()).id}
+    ids = {"id": lab.exchange.import_file(DROPPED)[0].id, "other": lab.runs.add(make_run(), solved()).id}
     (folder := tmp_path / "empty").mkdir()
     monkeypatch.chdir(folder)
 

@@ -71,9 +71,9 @@ def test_the_content_decides_and_a_second_import_adds_nothing(lab, tmp_path, dat
     path.parent.mkdir()
     path.write_bytes(data)
 
-    (first,), (again,) = lab.import_file(path), lab.import_file(data, "../../renamed.csv")
+    (first,), (again,) = lab.exchange.import_file(path), lab.exchange.import_file(data, "../../renamed.csv")
 
-    assert (counts(first.summary), again, lab.count()) == (COUNTS, first, 1)
+    assert (counts(first.summary), again, lab.runs.count()) == (COUNTS, first, 1)
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -113,10 +113,10 @@ REFUSED = {
 @pytest.mark.parametrize(("data", "cause"), REFUSED.values(), ids=REFUSED)
 def test_a_bad_file_gets_one_message_with_its_cause_and_stores_nothing(lab, data, cause):
     with pytest.raises(BadInput, match=cause) as refusal:
-        lab.import_file(data, "my file.bin")
+        lab.exchange.import_file(data, "my file.bin")
 
     assert str(refusal.value).startswith("my file.bin")
-    assert ("\n" in str(refusal.value), lab.count()) == (False, 0)
+    assert ("\n" in str(refusal.value), lab.runs.count()) == (False, 0)
 
 
 @pytest.mark.parametrize(
@@ -139,12 +139,12 @@ def test_a_file_past_a_limit_is_refused(monkeypatch, limit, value, data):
 
 
 def test_a_read_only_lab_exports_and_does_not_import(lab, store_path):
-    (run,) = lab.import_file(TRACE)
+    (run,) = lab.exchange.import_file(TRACE)
 
     with Lab(store_path, read_only=True) as reader:
-        assert run.id.encode() in reader.export([run.id], "csv")
+        assert run.id.encode() in reader.exchange.export([run.id], "csv")
         with pytest.raises(ReadOnly):
-            reader.import_file(DATABASE)
+            reader.exchange.import_file(DATABASE)
 
 
 _TRICKY = st.text('{}[],:"\\ aé', max_size=12)

@@ -87,18 +87,20 @@ def returning(body):
 
 
 def build(lab, target, **sets):
-    config = lab.resolve(target, sets=sets)
+    config = lab.catalogue.resolve(target, sets=sets)
     return builder_for(str(target), config.params, 0, lambda event: None)()
 
 
 def run_on_cpu(lab, target, *sets, methods=""):
-    return lab.wait(lab.submit(lab.resolve(target, sets=sets, graph="off", methods=methods, budget_s=0.05))[0])
+    return lab.runs.wait(
+        lab.jobs.submit(lab.catalogue.resolve(target, sets=sets, graph="off", methods=methods, budget_s=0.05))[0]
+    )
 
 
 def test_a_problems_numbers_are_parameters_and_its_strings_are_not(lab, write_experiment):
     write_experiment("problem", PROBLEM)
 
-    defaults = {param.name: param.default for param in lab.experiment("problem").params}
+    defaults = {param.name: param.default for param in lab.catalogue.experiment("problem").params}
 
     sizes = {"batch": 2, "width": 8, "out_width": None, "shape_0": 3, "shape_1": 5, "bias_share": 1.0}
     assert defaults == sizes | {"precision": "as-written", "model": "ModelNew", "rtol": None, "atol": None}
@@ -117,28 +119,34 @@ def test_model_new_is_checked_against_model(lab, write_experiment):
 
     right, wrong = run_on_cpu(lab, path), run_on_cpu(lab, path, "bias_share=0")
 
-    assert (right.status, right.summary.verdict) == ("done", None), lab.log(right.id)
+    assert (right.status, right.summary.verdict) == ("done", None), lab.runs.log(right.id)
     assert "matches its reference" in right.summary.headline
     assert (wrong.summary.verdict, wrong.summary.findings[0].code) == ("unsound", "wrong-output")
 
 
 def test_model_new_without_its_problem_is_told_what_it_lacks(lab, write_experiment):
     with pytest.raises(BadInput, match="lacks Model and get_inputs and get_init_inputs"):
-        lab.resolve(write_experiment("lone", "class ModelNew: ..."))
+        lab.catalogue.resolve(write_experiment("lone", "class ModelNew: ..."))
 
 
 def test_only_a_solution_with_a_graph_of_its_own_is_left_uncaptured(lab):
-    modes = {name: lab.resolve(f"flashinfer/solutions/{name}").graph for name in ("graphed_no_stream", "triton_split")}
+    modes = {
+        name: lab.catalogue.resolve(f"flashinfer/solutions/{name}").graph
+        for name in ("graphed_no_stream", "triton_split")
+    }
 
     assert modes == {"graphed_no_stream": "off", "triton_split": "capture"}
-    assert lab.resolve(SHIPPED / "flashinfer/solutions/graphed_no_stream.json", graph="capture").graph == "capture"
+    assert (
+        lab.catalogue.resolve(SHIPPED / "flashinfer/solutions/graphed_no_stream.json", graph="capture").graph
+        == "capture"
+    )
 
 
 def test_a_destination_passing_solution_runs_and_exports_with_its_own_workload(lab, tmp_path):
     run = run_on_cpu(lab, write_set(tmp_path / "mon dossier é"), "n=5", methods="wall")
 
-    assert (run.status, run.summary.verdict) == ("done", None), lab.log(run.id)
-    trace = json.loads(lab.export([run.id], "flashinfer"))
+    assert (run.status, run.summary.verdict) == ("done", None), lab.runs.log(run.id)
+    trace = json.loads(lab.exchange.export([run.id], "flashinfer"))
     assert (trace["definition"], trace["solution"]) == ("scaled", "in place")
     assert trace["workload"] == WORKLOAD | {"uuid": "w1,n=5", "axes": {"n": 5}}
     assert trace["evaluation"]["status"] == "PASSED"
@@ -199,7 +207,7 @@ def test_files_as_people_save_them_read_alike(tmp_path, encoding):
 )
 def test_a_bad_solution_gets_its_cause(lab, tmp_path, files, said):
     with pytest.raises(BadInput, match=said):
-        lab.resolve(write_set(tmp_path, **files))
+        lab.catalogue.resolve(write_set(tmp_path, **files))
 
 
 @given(data=st.data())
@@ -253,8 +261,8 @@ def test_a_solution_with_no_workload_does_not_resolve(lab, tmp_path):
     path = write_set(tmp_path)
     (tmp_path / "workloads.jsonl").write_text("\n")
     with pytest.raises(BadInput, match="holds no workloads"):
-        lab.resolve(path)
+        lab.catalogue.resolve(path)
     (tmp_path / "workloads.jsonl").unlink()
     with pytest.raises(BadInput, match="--set n=N"):
-        lab.resolve(path)
-    assert lab.resolve(path, sets=["n=2"]).params["n"] == 2
+        lab.catalogue.resolve(path)
+    assert lab.catalogue.resolve(path, sets=["n=2"]).params["n"] == 2

@@ -29,7 +29,7 @@ def limits(summary):
     ],
 )
 def test_real_traces(lab, name, verdict, launches, codes):
-    (run,) = lab.import_file(SAMPLES / f"{name}.json.gz")
+    (run,) = lab.exchange.import_file(SAMPLES / f"{name}.json.gz")
 
     assert (run.summary.verdict, counts(run.summary)) == (verdict, launches)
     assert [finding.code for finding in run.summary.findings] == codes

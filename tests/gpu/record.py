@@ -52,15 +52,15 @@ def make(lab, recipe):
     settings = {key: value for key, value in recipe.items() if key not in ("to", "target", "label")}
     label = recipe.get("label", "")
     if "script" in recipe:
-        ids = [lab.watch(recipe["script"], recipe.get("arguments", []), label, terminal=Terminal())]
+        ids = [lab.jobs.watch(recipe["script"], recipe.get("arguments", []), label, terminal=Terminal())]
     elif "calibrate" in recipe:
-        ids = [lab.calibrate(label)]
+        ids = [lab.jobs.calibrate(label)]
     else:
-        ids = lab.submit(lab.resolve(recipe["target"], **settings), label)
-    for run in map(lab.wait, ids):
+        ids = lab.jobs.submit(lab.catalogue.resolve(recipe["target"], **settings), label)
+    for run in map(lab.runs.wait, ids):
         codes = sorted({finding.code for finding in run.summary.findings})
         print(recipe["to"], run.config and run.config.params, run.status, run.summary.verdict, codes, run.error or "")
-    return list(map(cleaned, read_bundle(lab.export_bundle(ids))))
+    return list(map(cleaned, read_bundle(lab.exchange.export(ids, "bundle"))))
 
 
 def main(folder, names):

@@ -6,7 +6,7 @@ import streamlit as st
 from tests.ui.driving import marks, open_page, press, rerun, run_id, text, while_running
 from workbench.analysis.timeline import Paint
 from workbench.lab import Lab
-from workbench.ui import links
+from workbench.ui.shell import links
 
 pytestmark = pytest.mark.gpu
 
@@ -24,8 +24,8 @@ def test_pressing_run_shows_a_timeline_before_the_end_and_then_the_verdict(app):
     partial = [len(marks(page)) for page in while_running(app)]
 
     with Lab() as lab:
-        run = lab.run(run_id(app))
-        assert (run.status, run.summary.verdict) == ("done", "sound"), lab.log(run.id)
+        run = lab.runs.get(run_id(app))
+        assert (run.status, run.summary.verdict) == ("done", "sound"), lab.runs.log(run.id)
     assert any(partial), f"no marks in {len(partial)} refreshes while it ran"
     assert run.summary.headline in text(app)
     assert "replay-prologue" in text(app)

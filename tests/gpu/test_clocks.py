@@ -26,7 +26,7 @@ def test_a_cold_cache_is_refused_by_the_methods_that_cannot_give_one(tmp_path, l
     assert taken == {(mode, method) for mode in ("eager", "capture") for method in METHODS if method not in refused}
     assert all(any(limit.startswith(method) for limit in run["limits"]) for method in refused)
     launches = {
-        times.mode: sum(k.per_call for k in times.kernels) for times in lab.recording(run["id"]).all(KernelTimes)
+        times.mode: sum(k.per_call for k in times.kernels) for times in lab.runs.recording(run["id"]).all(KernelTimes)
     }
     assert launches == {"eager": 1, "capture": 3}, "the flush kernel is not the step's"
 

@@ -40,7 +40,7 @@ def test_the_users_fills_are_not_a_prologue_and_stacks_name_the_function(lab, tm
     (tmp_path / "train.py").write_text(SCRIPT)
     subprocess.run([sys.executable, "train.py"], cwd=tmp_path, check=True)
 
-    (plain,), (stacks,) = (lab.import_file(tmp_path / f"{name}.json") for name in ("plain", "stacks"))
+    (plain,), (stacks,) = (lab.exchange.import_file(tmp_path / f"{name}.json") for name in ("plain", "stacks"))
 
     for run in (plain, stacks):
         launches = run.summary.launches

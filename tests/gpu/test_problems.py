@@ -16,8 +16,8 @@ def run(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
     def finished(target, **settings):
-        done = lab.wait(lab.submit(lab.resolve(target, **{"methods": ""} | settings))[0])
-        print(done.name, done.summary, lab.log(done.id), sep="\n")
+        done = lab.runs.wait(lab.jobs.submit(lab.catalogue.resolve(target, **{"methods": ""} | settings))[0])
+        print(done.name, done.summary, lab.runs.log(done.id), sep="\n")
         assert done.status == "done", done.error
         return done
 
@@ -62,7 +62,7 @@ def test_the_same_solution_with_a_stream_is_sound_and_timed(run, lab):
     assert done.summary.verdict == "sound"
     assert done.summary.launches.dropped == 0
     assert [timing.trusted for timing in done.summary.timings] == [True, True]
-    assert lab.recording(done.id).last(Problem).workload["axes"] == {"rows": 64}
+    assert lab.runs.recording(done.id).last(Problem).workload["axes"] == {"rows": 64}
 
 
 def test_a_solution_that_returns_its_output_is_captured_by_us(run):

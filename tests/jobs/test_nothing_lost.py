@@ -35,8 +35,8 @@ def gated(lab, write_experiment, eventually, monkeypatch, tmp_path):
     monkeypatch.setattr(child, "COMMAND", BARE)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     path = write_experiment("gated", GATED)
-    (run_id,) = lab.submit(lab.resolve("gated", graph="off", methods=[]))
-    eventually(lambda: lab.run(run_id).stage == "before")
+    (run_id,) = lab.jobs.submit(lab.catalogue.resolve("gated", graph="off", methods=[]))
+    eventually(lambda: lab.runs.get(run_id).stage == "before")
     return run_id, Path(f"{path}.go").touch
 
 
@@ -50,8 +50,8 @@ def fill(lab):
 
 
 def assert_whole(lab, run):
-    assert (run.status, lab.log(run.id)) == ("done", "after\n")
-    assert [len(stage.name) for stage in lab.recording(run.id).all(Stage)] == [6, 6, 1 << 18]
+    assert (run.status, lab.runs.log(run.id)) == ("done", "after\n")
+    assert [len(stage.name) for stage in lab.runs.recording(run.id).all(Stage)] == [6, 6, 1 << 18]
 
 
 def saved_as(run):
@@ -62,11 +62,11 @@ def test_a_result_that_a_full_store_refuses_is_saved_as_a_bundle(lab, gated, tmp
     run_id, release = gated
     fill(lab)
     release()
-    run = lab.wait(run_id)
+    run = lab.runs.wait(run_id)
     assert (run.status, run.exit_code) == ("failed", 3) and "full disk" in run.error
-    assert saved_as(run).parent == tmp_path / "data/workbench/unstored" and lab.runs() == [run]
+    assert saved_as(run).parent == tmp_path / "data/workbench/unstored" and lab.runs.find() == [run]
     with Lab() as later:
-        assert_whole(later, *later.import_file(saved_as(run)))
+        assert_whole(later, *later.exchange.import_file(saved_as(run)))
 
 
 def test_a_follower_outlasts_a_store_that_cannot_even_be_read(lab, gated, monkeypatch, tmp_path):
@@ -74,9 +74,9 @@ def test_a_follower_outlasts_a_store_that_cannot_even_be_read(lab, gated, monkey
     (tmp_path / "data").write_text("a file, where the data folder should be")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(lab.store._database, "_open", refuse)
-    assert lab.run(run_id).status == "running"
+    assert lab.runs.get(run_id).status == "running"
     release()
-    assert saved_as(lab.wait(run_id)).parent == tmp_path
+    assert saved_as(lab.runs.wait(run_id)).parent == tmp_path
 
 
 def test_with_no_room_anywhere_it_says_so_and_leaves_no_half_of_a_file(lab, gated, monkeypatch, tmp_path):
@@ -89,7 +89,7 @@ def test_with_no_room_anywhere_it_says_so_and_leaves_no_half_of_a_file(lab, gate
     monkeypatch.chdir(tmp_path)
     fill(lab)
     release()
-    assert "could not be saved as a bundle either" in lab.wait(run_id).error
+    assert "could not be saved as a bundle either" in lab.runs.wait(run_id).error
     assert not list(tmp_path.rglob("*.wbz"))
 
 
@@ -106,7 +106,7 @@ def test_a_write_whose_answer_was_lost_is_not_made_twice(lab, gated, monkeypatch
 
     monkeypatch.setattr(lab.store, "append", unanswered)
     release()
-    assert_whole(lab, lab.wait(run_id))
+    assert_whole(lab, lab.runs.wait(run_id))
 
 
 def test_a_run_that_others_took_for_dead_keeps_its_end_in_a_bundle(lab, gated, monkeypatch, eventually):
@@ -115,9 +115,9 @@ def test_a_run_that_others_took_for_dead_keeps_its_end_in_a_bundle(lab, gated, m
     with Lab() as other:
         other.store.finish(run_id, "interrupted")
         release()
-        run = eventually(lambda: lab.run(run_id).error and lab.run(run_id))
-        assert_whole(other, *other.import_file(saved_as(run)))
-        assert other.run(run_id).status == "interrupted"
+        run = eventually(lambda: lab.runs.get(run_id).error and lab.runs.get(run_id))
+        assert_whole(other, *other.exchange.import_file(saved_as(run)))
+        assert other.runs.get(run_id).status == "interrupted"
 
 
 def test_a_killed_supervisor_takes_along_a_child_that_holds_the_gil(lab, write_experiment, eventually):
@@ -127,11 +127,11 @@ def test_a_killed_supervisor_takes_along_a_child_that_holds_the_gil(lab, write_e
         from workbench.lab import Lab
         child.COMMAND = {BARE}
         lab = Lab()
-        lab.wait(*lab.submit(lab.resolve("stuck", graph="off", methods=[])))
+        lab.runs.wait(*lab.jobs.submit(lab.catalogue.resolve("stuck", graph="off", methods=[])))
     """
     with subprocess.Popen([sys.executable, "-c", code]) as supervisor:
-        stuck = psutil.Process(int(eventually(lambda: "".join(lab.log(run.id) for run in lab.runs()))))
+        stuck = psutil.Process(int(eventually(lambda: "".join(lab.runs.log(run.id) for run in lab.runs.find()))))
         supervisor.kill()
     assert eventually(lambda: not stuck.is_running() or stuck.status() == psutil.STATUS_ZOMBIE)
-    (run,) = lab.runs()
-    assert (run.status, lab.log(run.id)) == ("interrupted", f"{stuck.pid}\n")
+    (run,) = lab.runs.find()
+    assert (run.status, lab.runs.log(run.id)) == ("interrupted", f"{stuck.pid}\n")

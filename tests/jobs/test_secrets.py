@@ -36,27 +36,27 @@ def private(lab, write_experiment, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_fromTheEnvironment")
     write_experiment("private", PRINTS)
     sets = ["api_token=given-as-a-parameter", "max_tokens=64", "tokenizer=gpt2"]
-    return lab.wait(*lab.submit(lab.resolve("private", sets=sets, graph="off", methods=[])))
+    return lab.runs.wait(*lab.jobs.submit(lab.catalogue.resolve("private", sets=sets, graph="off", methods=[])))
 
 
 def everything(lab, run):
-    (item,) = read_bundle(lab.export_bundle([run.id]))
-    exports = [lab.export([run.id], kind).decode() for kind in ("csv", "html")]
-    return " ".join([json.dumps(lab.run(run.id).to_json()), repr(list(item.events())), item.log, *exports])
+    (item,) = read_bundle(lab.exchange.export([run.id], "bundle"))
+    exports = [lab.exchange.export([run.id], kind).decode() for kind in ("csv", "html")]
+    return " ".join([json.dumps(lab.runs.get(run.id).to_json()), repr(list(item.events())), item.log, *exports])
 
 
 def test_a_parameter_and_a_variable_are_masked_everywhere_and_the_child_gets_them(lab, private):
     assert private.config.params == {"api_token": "***", "max_tokens": 64, "tokenizer": "gpt2"}
-    assert lab.log(private.id) == "*** 20 ***\n"
+    assert lab.runs.log(private.id) == "*** 20 ***\n"
     assert "given-as" not in everything(lab, private) and "fromThe" not in everything(lab, private)
 
 
 def test_rerun_needs_the_masked_value_again(lab, private):
     with pytest.raises(BadInput, match="--set api_token=VALUE"):
-        lab.submit(private.config)
+        lab.jobs.submit(private.config)
     assert CliRunner().invoke(app, ["rerun", private.id]).exit_code == 2
     CliRunner().invoke(app, ["rerun", private.id, "--set", "api_token=another-one"])
-    assert lab.log(lab.runs()[0].id) == "*** 11 ***\n"
+    assert lab.runs.log(lab.runs.find()[0].id) == "*** 11 ***\n"
 
 
 def test_a_run_that_is_stored_whole_is_masked_too(lab, make_run):
@@ -68,7 +68,7 @@ def test_a_run_that_is_stored_whole_is_masked_too(lab, make_run):
         HostChange(1, "scalar", "add", 1, before="hf_onTheLine"),
         Untimed("eager", "wall", "hf_onTheLine"),
     ]
-    kept = everything(lab, lab.store_run(run, events, "Namespace(hf_token='hf_onTheLine')"))
+    kept = everything(lab, lab.runs.add(run, events, "Namespace(hf_token='hf_onTheLine')"))
     assert [text for text in ("onTheLine", "in-a-url", "swept-one", "in-the-source") if text in kept] == []
 
 

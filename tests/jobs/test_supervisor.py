@@ -37,13 +37,13 @@ def gpu_lock(monkeypatch, tmp_path):
 def config(lab, write_experiment):
     def make(body, name="job", **settings):
         write_experiment(name, "def build(n: int = 0): pass\n" + textwrap.dedent(body))
-        return lab.resolve(name, **{"graph": "off", "methods": []} | settings)
+        return lab.catalogue.resolve(name, **{"graph": "off", "methods": []} | settings)
 
     return make
 
 
 def stages(lab, run_id):
-    return [stage.name for stage in lab.recording(run_id).all(Stage)]
+    return [stage.name for stage in lab.runs.recording(run_id).all(Stage)]
 
 
 def is_gone(pid):
@@ -54,17 +54,19 @@ def is_gone(pid):
 
 
 def test_the_clocks_child_follows_the_traced_one_into_the_same_recording(lab, config):
-    (run_id,) = lab.submit(config("print(task.role, os.getpid(), '--ready' in sys.orig_argv)", methods=["wall"]), "tag")
-    run = lab.wait(run_id)
+    (run_id,) = lab.jobs.submit(
+        config("print(task.role, os.getpid(), '--ready' in sys.orig_argv)", methods=["wall"]), "tag"
+    )
+    run = lab.runs.wait(run_id)
     assert (run.status, run.label, run.exit_code) == ("done", "tag", 0)
     assert stages(lab, run_id) == ["traced", "clocks"]
-    traced, clocks = (line.split() for line in lab.log(run_id).splitlines())
+    traced, clocks = (line.split() for line in lab.runs.log(run_id).splitlines())
     assert traced[1] != clocks[1] and clocks[2] == "True"
 
 
 def test_cupti_alone_needs_no_second_child(lab, config, gpu_lock):
-    (run_id,) = lab.submit(config("", methods=["cupti"]))
-    assert (lab.wait(run_id).status, stages(lab, run_id)) == ("done", ["traced"])
+    (run_id,) = lab.jobs.submit(config("", methods=["cupti"]))
+    assert (lab.runs.wait(run_id).status, stages(lab, run_id)) == ("done", ["traced"])
 
 
 @pytest.mark.parametrize(
@@ -80,38 +82,38 @@ def test_cupti_alone_needs_no_second_child(lab, config, gpu_lock):
 )
 def test_a_death_is_a_failed_run_with_its_cause_and_log(lab, config, body, cause):
     prelude = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); print('last words')\n"
-    (run_id,) = lab.submit(config(prelude + body, methods=["wall"]))
-    run = lab.wait(run_id)
+    (run_id,) = lab.jobs.submit(config(prelude + body, methods=["wall"]))
+    run = lab.runs.wait(run_id)
     assert (run.status, run.exit_code) == ("failed", 3)
     assert cause in run.error
-    assert "last words" in lab.log(run_id)
+    assert "last words" in lab.runs.log(run_id)
     assert stages(lab, run_id) == ["traced"]
 
 
 def test_one_failed_point_does_not_end_a_sweep(lab, config):
-    ids = lab.submit(config("assert params['n'] != 2", sweep={"n": [1, 2, 3]}))
-    runs = [lab.wait(run_id) for run_id in ids]
+    ids = lab.jobs.submit(config("assert params['n'] != 2", sweep={"n": [1, 2, 3]}))
+    runs = [lab.runs.wait(run_id) for run_id in ids]
     assert [(run.config.params["n"], run.status) for run in runs] == [(1, "done"), (2, "failed"), (3, "done")]
-    assert lab.runs(sweep=runs[0].sweep) == runs[::-1]
+    assert lab.runs.find(sweep=runs[0].sweep) == runs[::-1]
 
 
 def test_a_large_chunk_and_a_flood_of_output_arrive_whole_and_bounded(lab, config):
     body = "emit(Stage(os.urandom(1 << 20).hex())); emit(Stage('end')); print('x' * (4 << 20)); print('the tail')"
-    (run_id,) = lab.submit(config(body))
-    assert lab.wait(run_id).status == "done"
+    (run_id,) = lab.jobs.submit(config(body))
+    assert lab.runs.wait(run_id).status == "done"
     assert [len(name) for name in stages(lab, run_id)] == [6, 2 << 20, 3]
-    log = lab.log(run_id)
+    log = lab.runs.log(run_id)
     assert log.endswith("the tail\n") and "left out" in log[:60] and len(log) < MAX_LOG_BYTES + 60
 
 
 def test_cancel_through_the_store_lets_the_child_flush_and_skips_a_queued_point(lab, config, eventually):
-    first, second = lab.submit(config(f"try:\n  {HANG}\nfinally:\n  emit(Stage('flushed'))", sweep={"n": [1, 2]}))
-    eventually(lambda: lab.run(first).stage == "hanging")
+    first, second = lab.jobs.submit(config(f"try:\n  {HANG}\nfinally:\n  emit(Stage('flushed'))", sweep={"n": [1, 2]}))
+    eventually(lambda: lab.runs.get(first).stage == "hanging")
     with Lab() as other:
-        other.cancel(second)
-        assert (other.run(first).status, other.run(second).status) == ("running", "cancelled")
-        other.cancel(first)
-    assert lab.wait(first).status == "cancelled"
+        other.runs.cancel(second)
+        assert (other.runs.get(first).status, other.runs.get(second).status) == ("running", "cancelled")
+        other.runs.cancel(first)
+    assert lab.runs.wait(first).status == "cancelled"
     lab.close()
     assert (stages(lab, first), stages(lab, second)) == (["traced", "hanging", "flushed"], [])
 
@@ -127,32 +129,32 @@ def test_nothing_outlives_a_cancel(lab, config, eventually, monkeypatch):
         subprocess.run("sleep 300 & echo $!", shell=True, start_new_session=True)
         {HANG}
     """
-    (run_id,) = lab.submit(config(body))
-    eventually(lambda: lab.run(run_id).stage == "hanging")
+    (run_id,) = lab.jobs.submit(config(body))
+    eventually(lambda: lab.runs.get(run_id).stage == "hanging")
     lab.close()
-    assert lab.run(run_id).status == "cancelled"
-    pids = list(map(int, lab.log(run_id).split()))
+    assert lab.runs.get(run_id).status == "cancelled"
+    pids = list(map(int, lab.runs.log(run_id).split()))
     assert len(pids) == 4
     assert eventually(lambda: all(map(is_gone, pids)), limit_s=20)
 
 
 def test_the_time_limit_fails_the_run(lab, config):
-    run = lab.wait(*lab.submit(config(HANG, timeout_s=0.3)))
+    run = lab.runs.wait(*lab.jobs.submit(config(HANG, timeout_s=0.3)))
     assert (run.status, run.exit_code) == ("failed", 3)
     assert "time limit of 0.3 s" in run.error
 
 
 def test_a_timed_run_waits_its_turn_and_an_untimed_one_does_not(lab, config, gpu_lock, eventually):
     assert gpu_lock.take()
-    (timed,) = lab.submit(config(HANG, name="timed", methods=["wall"]))
-    eventually(lambda: lab.run(timed).stage == supervisor.WAITING)
-    assert lab.wait(*lab.submit(config(""))).status == "done"
-    assert (lab.run(timed).status, stages(lab, timed)) == ("queued", [])
+    (timed,) = lab.jobs.submit(config(HANG, name="timed", methods=["wall"]))
+    eventually(lambda: lab.runs.get(timed).stage == supervisor.WAITING)
+    assert lab.runs.wait(*lab.jobs.submit(config(""))).status == "done"
+    assert (lab.runs.get(timed).status, stages(lab, timed)) == ("queued", [])
     gpu_lock.release()
-    eventually(lambda: lab.run(timed).stage == "hanging")
+    eventually(lambda: lab.runs.get(timed).stage == "hanging")
     assert not gpu_lock.take()
-    lab.cancel(timed)
-    lab.wait(timed)
+    lab.runs.cancel(timed)
+    lab.runs.wait(timed)
     assert gpu_lock.take()
 
 
@@ -162,8 +164,8 @@ def test_a_ready_child_is_used_and_replaced(lab, config, gpu_lock, eventually):
         first = eventually(lambda: standby.pid)
         os.kill(first, signal.SIGKILL)
         second = eventually(lambda: standby.pid != first and standby.pid)
-        run = eager.wait(*eager.submit(config("print(os.getpid())")))
-        assert int(eager.log(run.id)) == second
+        run = eager.runs.wait(*eager.jobs.submit(config("print(os.getpid())")))
+        assert int(eager.runs.log(run.id)) == second
         third = eventually(lambda: standby.pid)
     assert third != second and is_gone(third)
 
@@ -174,30 +176,30 @@ def test_a_watched_script_has_the_callers_streams_and_folder(lab, gpu_lock, tmp_
     Path("in").write_text("typed\n")
     with open("in") as stdin, open("out", "w") as stdout, open("err", "w") as stderr:
         terminal = Terminal(stdin.fileno(), stdout.fileno(), stderr.fileno())
-        run = lab.wait(lab.watch("a.py", ["--json"], terminal=terminal))
+        run = lab.runs.wait(lab.jobs.watch("a.py", ["--json"], terminal=terminal))
     assert (run.status, run.command) == ("done", ("a.py", "--json"))
     assert (Path("out").read_text(), Path("err").read_text()) == (f"typed a.py --json {tmp_path}\n", "warn\n")
-    assert "typed" in lab.log(run.id) and "warn" in lab.log(run.id)
+    assert "typed" in lab.runs.log(run.id) and "warn" in lab.runs.log(run.id)
 
 
 def test_bad_input_is_reported_before_a_missing_gpu(lab, config, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     needy = config("", graph="capture")
     with pytest.raises(BadInput, match="no parameter"):
-        lab.submit(needy.model_copy(update={"params": {"m": 1}}))
+        lab.jobs.submit(needy.model_copy(update={"params": {"m": 1}}))
     with pytest.raises(BadInput, match="no such file"):
-        lab.watch("absent.py")
-    for start in (lambda: lab.submit(needy), lab.calibrate):
+        lab.jobs.watch("absent.py")
+    for start in (lambda: lab.jobs.submit(needy), lab.jobs.calibrate):
         with pytest.raises(NoGpu):
             start()
-    assert lab.count() == 0
+    assert lab.runs.count() == 0
 
 
 def test_a_store_that_will_not_open_leaves_no_child(lab, config, store_path):
     store_path.write_text("no database " * 100)
     before = set(psutil.Process().children())
     with pytest.raises(StoreError):
-        lab.submit(config(HANG, methods=["wall"]))
+        lab.jobs.submit(config(HANG, methods=["wall"]))
     assert set(psutil.Process().children()) <= before
 
 

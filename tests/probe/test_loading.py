@@ -45,6 +45,6 @@ def test_installed_and_generated_code_is_not_the_users(tmp_path):
 
 def test_a_crash_is_logged_with_the_users_frames_and_not_ours(lab, tmp_path):
     (path := tmp_path / "crash.py").write_text("def build():\n    return {}['missing']\n")
-    run = lab.wait(lab.submit(lab.resolve(path, graph="off", methods=["wall"]))[0])
-    files = [line.split('"')[1] for line in lab.log(run.id).splitlines() if line.lstrip().startswith("File ")]
+    run = lab.runs.wait(lab.jobs.submit(lab.catalogue.resolve(path, graph="off", methods=["wall"]))[0])
+    files = [line.split('"')[1] for line in lab.runs.log(run.id).splitlines() if line.lstrip().startswith("File ")]
     assert (run.status, files) == ("failed", [str(path)])

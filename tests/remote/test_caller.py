@@ -52,7 +52,7 @@ def test_a_flashinfer_solution_reads_the_same_from_what_is_sent(tmp_path):
 @pytest.mark.parametrize("url", ["ray://127.0.0.1:10001", "127.0.0.1:8265", "http://me:hunter2/x@127.0.0.1", "http://"])
 def test_a_bad_address_is_bad_input_and_is_not_repeated(lab, url):
     with Lab(ray=url) as remote, pytest.raises(BadInput, match="dashboard") as caught:
-        remote.submit(remote.resolve("kernels/softmax"))
+        remote.jobs.submit(remote.catalogue.resolve("kernels/softmax"))
     assert "hunter2" not in str(caught.value)
 
 
@@ -61,8 +61,8 @@ def test_a_cluster_that_is_down_is_one_message_and_no_run(lab):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         with Lab(ray=f"http://me:hunter2@{address}") as remote, pytest.raises(WorkbenchError) as caught:
-            remote.submit(remote.resolve("kernels/softmax"))
-    assert f"at http://{address} cannot be reached" in str(caught.value) and lab.count() == 0
+            remote.jobs.submit(remote.catalogue.resolve("kernels/softmax"))
+    assert f"at http://{address} cannot be reached" in str(caught.value) and lab.runs.count() == 0
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def dashboard(lab):
         with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
             with Lab(ray=f"http://127.0.0.1:{server.server_port}") as remote:
-                ended = remote.wait(*remote.submit(remote.resolve("kernels/softmax")))
+                ended = remote.runs.wait(*remote.jobs.submit(remote.catalogue.resolve("kernels/softmax")))
             server.shutdown()
         return ended, asked
 

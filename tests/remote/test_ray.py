@@ -56,8 +56,12 @@ def hanging(run, lab, write_experiment, eventually):
 
     def hang(*options):
         command = run(write_experiment("hang", HANGING), "--graph", "off", "--no-timing", *options)
-        eventually(lambda: command.poll() is not None or any("hanging" in lab.log(each.id) for each in lab.runs()))
-        assert [(each.status, bool(each.stage)) for each in lab.runs()] == [("running", True)], command.communicate()
+        eventually(
+            lambda: command.poll() is not None or any("hanging" in lab.runs.log(each.id) for each in lab.runs.find())
+        )
+        assert [(each.status, bool(each.stage)) for each in lab.runs.find()] == [("running", True)], (
+            command.communicate()
+        )
         return command
 
     return hang
@@ -87,10 +91,10 @@ def test_a_sweep_takes_its_source_along_and_one_gpu_and_process_for_each_run(run
 
     assert (good["status"], bad["status"], command.returncode) == ("done", "failed", 3)
     assert [(timing["mode"], timing["method"]) for timing in good["timings"]] == [("eager", "wall")]
-    assert "too many (step.py:4)" in bad["error"] and f'"{tmp_path}/step.py", line 4' in lab.log(bad["id"])
-    lines = {tuple(line.split()) for line in lab.log(good["id"]).splitlines() if line.startswith(("on ", "sent "))}
+    assert "too many (step.py:4)" in bad["error"] and f'"{tmp_path}/step.py", line 4' in lab.runs.log(bad["id"])
+    lines = {tuple(line.split()) for line in lab.runs.log(good["id"]).splitlines() if line.startswith(("on ", "sent "))}
     assert {line[:2] + line[3:] for line in lines} == {("on", "0", "2.5", "***"), ("sent", "True")} and len(lines) == 3
-    assert lab.recording(good["id"]).sources[str(tmp_path / "step.py")] == textwrap.dedent(source)
+    assert lab.runs.recording(good["id"]).sources[str(tmp_path / "step.py")] == textwrap.dedent(source)
     assert cluster.token not in stderr
     assert "Waiting for a GPU on the Ray cluster" in stderr
 
@@ -98,7 +102,7 @@ def test_a_sweep_takes_its_source_along_and_one_gpu_and_process_for_each_run(run
 def test_a_wrong_token_is_one_message_that_does_not_repeat_it(run, lab):
     said, stderr = result(command := run("kernels/softmax", token="not-the-token"))
     assert "refused access" in said["error"] and "not-the-token" not in stderr
-    assert (command.returncode, lab.count()) == (3, 0)
+    assert (command.returncode, lab.runs.count()) == (3, 0)
 
 
 def test_the_app_runs_there_though_this_machine_has_no_gpu(start, lab):
@@ -109,27 +113,27 @@ def test_the_app_runs_there_though_this_machine_has_no_gpu(start, lab):
         print(driving.text(app))
     """
     stdout, stderr = start("-c", code).communicate()
-    assert "The Ray worker cannot run it" in stdout or [each.status for each in lab.runs()] == ["done"], stderr
+    assert "The Ray worker cannot run it" in stdout or [each.status for each in lab.runs.find()] == ["done"], stderr
 
 
 def test_cancel_ends_the_run_and_all_that_it_started(hanging, run, lab, cluster, eventually):
     command = hanging()
     behind = run("hang", "--graph", "off", "--no-timing")
-    eventually(lambda: "Waiting for a GPU" in lab.runs()[0].stage)
+    eventually(lambda: "Waiting for a GPU" in lab.runs.find()[0].stage)
     behind.send_signal(signal.SIGINT)
     assert result(behind)[0]["status"] == "cancelled"
     assert cluster.processes("31415")
-    lab.cancel(lab.runs()[1].id)
+    lab.runs.cancel(lab.runs.find()[1].id)
     assert result(command)[0]["status"] == "cancelled"
     assert eventually(lambda: not cluster.processes("31415") and not cluster.processes("workbench."))
 
 
 def test_a_job_whose_caller_died_ends_at_its_time_limit(run, lab, write_experiment, cluster, eventually):
     command = run(write_experiment("hang", HANGING), "--graph", "off", "--no-timing", "--timeout", 5)
-    eventually(lambda: [each.status for each in lab.runs()] == ["running"])
+    eventually(lambda: [each.status for each in lab.runs.find()] == ["running"])
     command.kill()
     command.wait()
-    assert [each.status for each in lab.runs()] == ["interrupted"]
+    assert [each.status for each in lab.runs.find()] == ["interrupted"]
     assert eventually(lambda: not cluster.processes("31415") and not cluster.processes("workbench."))
 
 
@@ -139,7 +143,7 @@ def test_a_lost_node_fails_its_run_and_the_next_goes_to_a_cpu(hanging, run, lab,
     cluster.lose_the_worker_node()
     lost, _ = result(command)
     assert (lost["status"], command.returncode) == ("failed", 3) and "worker was lost" in lost["error"]
-    assert "hanging" in lab.log(lost["id"])
+    assert "hanging" in lab.runs.log(lost["id"])
 
     path = write_experiment("small", "import torch\ndef build(): return torch.neg, (torch.ones(2),)")
     after, stderr = result(run(path, "--graph", "off", "--no-timing"))

@@ -13,7 +13,7 @@ from workbench.catalogue.folders import DEMOS
 from workbench.cli.main import app as cli
 from workbench.formats.demo import parse_demo
 from workbench.records.errors import BadInput
-from workbench.ui import links
+from workbench.ui.shell import links
 
 SHIPPED = sorted(path.name.removesuffix(".demo.toml") for path in DEMOS.glob("*.demo.toml"))
 STEP = '[[step]]\nview = "times"\nrun = "a"\n'
@@ -32,7 +32,7 @@ def workbench(*arguments, typed=None):
 @pytest.mark.parametrize("demo_id", SHIPPED)
 def test_a_shipped_demo_plays_to_its_end(lab, demo_id):
     demo, app = lab.demos.get(demo_id), open_page(links.DEMOS, demo=demo_id)
-    assert all(lab.run(run_id).environment.gpu for run_id in demo.run_ids)
+    assert all(lab.runs.get(run_id).environment.gpu for run_id in demo.run_ids)
     for number, step in enumerate(demo.steps, 1):
         assert step.title in text(app) and "Recorded on" in text(app)
         assert not [caption.value for caption in app.caption if caption.value.startswith("This run ")]
@@ -43,7 +43,7 @@ def test_a_shipped_demo_plays_to_its_end(lab, demo_id):
 
 
 def test_the_dropped_launch_demo_tells_the_truth(lab):
-    broken, whole = (lab.run(run_id).summary for run_id in lab.demos.get("dropped-launch").run_ids)
+    broken, whole = (lab.runs.get(run_id).summary for run_id in lab.demos.get("dropped-launch").run_ids)
     assert (broken.findings[0].code, whole.verdict) == ("dropped-launch", "sound")
     assert {"Fixed-input check", "PyTorch's own warnings"} <= {check.name for check in broken.checks if check.passed}
     false, true = ({(each.mode, each.method): each.median_us for each in run.timings} for run in (broken, whole))
@@ -86,7 +86,8 @@ def test_a_bad_link_is_explained_and_a_read_only_app_makes_nothing(lab, monkeypa
 
 
 def test_the_command_line_adds_lists_exports_and_asks_before_deleting(lab, tmp_path):
-    (tmp_path / "mine.toml").write_text(workbench("demo", "show", "dropped-launch").stdout, encoding="utf-16")
+    toml = workbench("demo", "show", "dropped-launch").stdout.replace('title = "', 'title = "My ', 1)
+    (tmp_path / "mine.toml").write_text(toml, encoding="utf-16")
     demo_id = workbench("demo", "add", tmp_path / "mine.toml").stdout.strip()
     assert [each["id"] for each in json.loads(workbench("demo", "list", "--json").stdout)] == [demo_id, *SHIPPED]
     workbench("demo", "export", demo_id, "-o", tmp_path / "mine.wbz")

@@ -15,8 +15,8 @@ from workbench.cli.main import app
 from workbench.formats.bundle import BundledRun, write_bundle
 from workbench.lab import exposure
 from workbench.records.errors import BadInput, ReadOnly
-from workbench.ui import session
-from workbench.ui.guard import Guard
+from workbench.ui.shell import session
+from workbench.ui.shell.guard import Guard
 
 STREAM = {
     "path": "/_stcore/stream",
@@ -90,7 +90,7 @@ def test_anywhere_but_loopback_the_pages_get_a_read_only_lab(lab, monkeypatch, a
     monkeypatch.setenv(exposure.HOSTS_VARIABLE, names)
     try:
         with pytest.raises(ReadOnly if read_only else BadInput):
-            session.lab().delete("absent")
+            session.lab().runs.delete("absent")
     finally:
         st.cache_resource.clear()
 
@@ -121,23 +121,23 @@ def test_an_upload_names_only_experiments_that_were_offered_at_start_up(lab, tmp
     assert "hunter2" in environment["WORKBENCH_RAY"] and "hunter2" not in said + " ".join(command)
 
     monkeypatch.setenv("WORKBENCH_EXPERIMENTS", environment["WORKBENCH_EXPERIMENTS"])
-    assert lab.parse_config(b'experiment = "ours"').experiment == "ours"
+    assert lab.catalogue.parse_config(b'experiment = "ours"').experiment == "ours"
     for name in (tmp_path / "private/theirs.py", tmp_path / "private/theirs", "../private/theirs", "ours.py"):
         with pytest.raises(BadInput, match="no experiment"):
-            lab.parse_config(f'experiment = "{name}"'.encode())
+            lab.catalogue.parse_config(f'experiment = "{name}"'.encode())
 
 
 def test_the_pages_lab_runs_no_path_that_an_uploaded_bundle_names(lab, make_run, tmp_path):
     (path := tmp_path / "private.py").write_text("def build(): pass")
-    config = lab.resolve(path, graph="off", methods=[])
+    config = lab.catalogue.resolve(path, graph="off", methods=[])
     upload = write_bundle([BundledRun.of(make_run(config=config), [])])
     try:
         pages = session.lab()
-        (run,) = pages.import_file(upload)
-        for use in (pages.submit, pages.plan, lambda stored: pages.save_config("kept", stored)):
+        (run,) = pages.exchange.import_file(upload)
+        for use in (pages.jobs.submit, pages.jobs.plan, lambda stored: pages.catalogue.save_config("kept", stored)):
             with pytest.raises(BadInput, match="not in the catalogue"):
                 use(run.config)
-        for use in (pages.resolve, pages.watch):
+        for use in (pages.catalogue.resolve, pages.jobs.watch):
             with pytest.raises(BadInput, match="not in the catalogue"):
                 use(path)
     finally:

@@ -35,7 +35,7 @@ def test_kills_while_writing_and_migrating_lose_no_finished_run(location, reques
 
 def test_threads_may_share_a_lab(lab, make_run):
     with ThreadPoolExecutor(8) as pool:
-        counts = list(pool.map(lambda _: lab.store_run(make_run(), EVENTS) and lab.count(), range(24)))
+        counts = list(pool.map(lambda _: lab.runs.add(make_run(), EVENTS) and lab.runs.count(), range(24)))
     assert max(counts) == 24
 
 
@@ -43,7 +43,7 @@ def test_the_same_runs_imported_at_once_are_stored_once(lab, make_run):
     items = [BundledRun.of(make_run(), EVENTS) for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lab.store.add, [items, items[::-1]] * 3))
-    assert [lab.store.length(run.id) for run in lab.runs()] == [1] * 6
+    assert [lab.store.length(run.id) for run in lab.runs.find()] == [1] * 6
 
 
 def test_a_death_during_migration_leaves_a_store_that_opens(lab, make_run):
@@ -54,6 +54,6 @@ def test_a_death_during_migration_leaves_a_store_that_opens(lab, make_run):
         Store().beat([])
     """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 9
-    assert lab.count() == 0
-    lab.store_run(make_run(), EVENTS)
-    assert lab.count() == 1
+    assert lab.runs.count() == 0
+    lab.runs.add(make_run(), EVENTS)
+    assert lab.runs.count() == 1

@@ -25,15 +25,15 @@ _SOURCES = ("experiments/faults/recorded/cute_reduce", "tests/recordings/raw_dri
 def contents(lab):
     """What must never change, however the schema and the analysis do."""
     runs = {}
-    for run in lab.runs():
-        recording = lab.recording(run.id)
+    for run in lab.runs.find():
+        recording = lab.runs.recording(run.id)
         runs[run.id] = {
             "about": [run.kind, run.name, run.status, run.created_at.isoformat(), run.label, run.notes],
             "params": run.config and run.config.params,
             "gpu": run.environment.gpu,
             "unsound": run.summary.verdict == "unsound",
             "slowest_us": [max(samples.values_us) for samples in recording.all(Samples)],
-            "sizes": [recording.length, len(recording.ops), len(recording.calls), len(lab.log(run.id))],
+            "sizes": [recording.length, len(recording.ops), len(recording.calls), len(lab.runs.log(run.id))],
         }
     demos = (lab.demos.get(demo_id) for demo_id in lab.store.demos.all())
     return {"runs": runs, "demos": {demo.title: [[step.view, *step.run_ids] for step in demo.steps] for demo in demos}}
@@ -48,22 +48,23 @@ def test_an_earlier_store_opens_and_takes_new_runs(folder, store_path, make_run)
     store_path.write_bytes(gzip.decompress((folder / "store.db.gz").read_bytes()))
     with Lab(store_path) as lab:
         assert contents(lab) == json.loads((folder / "contents.json").read_text())
-        assert lab.store_run(make_run(), []) == lab.runs()[0]
+        assert len(lab.runs.find(text="É A LABEL", finding="dropped-launch", by_added=True, since="2020-01-01")) == 1
+        assert lab.runs.add(make_run(), []) == lab.runs.find()[0]
 
 
 @VERSIONS
 def test_an_earlier_bundle_opens(folder, lab):
-    lab.import_file(folder / "demo.wbz")
+    lab.exchange.import_file(folder / "demo.wbz")
     assert contents(lab) == json.loads((folder / "contents.json").read_text())
 
 
 def _add_this_version():
     NOW.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch, Lab(file := Path(scratch, "store.db")) as lab:
-        runs = [run for name in _SOURCES for run in lab.import_file(FIXTURES.parents[2] / f"{name}.wbz")]
-        lab.annotate(runs[0].id, label="A label", notes="Notes, with é.")
+        runs = [run for name in _SOURCES for run in lab.exchange.import_file(FIXTURES.parents[2] / f"{name}.wbz")]
+        lab.runs.annotate(runs[0].id, label="A label", notes="Notes, with é.")
         demo_id = lab.demos.save(Demo(title="Every run", steps=draft_steps(runs)))
-        (NOW / "demo.wbz").write_bytes(lab.demos.export(demo_id))
+        (NOW / "demo.wbz").write_bytes(lab.exchange.export_demo(demo_id))
         (NOW / "contents.json").write_text(json.dumps(contents(lab)) + "\n")
         with contextlib.closing(sqlite3.connect(file)) as connection:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

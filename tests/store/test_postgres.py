@@ -20,7 +20,7 @@ from workbench.lab import Lab
 from workbench.records.errors import BadInput, StoreError
 from workbench.records.events import Intent
 from workbench.store import database, schema
-from workbench.ui import links
+from workbench.ui.shell import links
 
 EVENTS = [Intent("watch")]
 pytestmark = pytest.mark.parametrize("location", ["postgres"], indirect=True)
@@ -33,7 +33,7 @@ def sql(server, location):
 
 
 def test_a_second_machine_needs_only_the_url(lab, make_run, location, tmp_path):
-    run = lab.store_run(make_run(), EVENTS, "the log")
+    run = lab.runs.add(make_run(), EVENTS, "the log")
     command = [sys.executable, "-m", "workbench", "show", run.id, "--log"]
     elsewhere = {"WORKBENCH_STORE": location, "HOME": str(tmp_path / "none"), "PYTHONPATH": str(Path.cwd())}
     assert subprocess.run(command, env=elsewhere, capture_output=True, text=True).stdout == "the log"
@@ -44,12 +44,12 @@ def test_a_second_machine_needs_only_the_url(lab, make_run, location, tmp_path):
 def test_a_store_that_cannot_be_used_is_named_and_left_alone(lab, make_run, sql, cause):
     if cause == "newer version":
         with Lab() as newer:
-            newer.store_run(make_run(), EVENTS)
+            newer.runs.add(make_run(), EVENTS)
         sql("UPDATE alembic_version SET version_num = '9999'")
     else:
         sql("CREATE TABLE photos (name text)")
     before = sql("SELECT count(*) FROM pg_class").fetchone()
-    for use in (lab.runs, lambda: lab.store_run(make_run(), EVENTS)):
+    for use in (lab.runs.find, lambda: lab.runs.add(make_run(), EVENTS)):
         with pytest.raises(StoreError, match=f"postgresql://team@/runs .*{cause}"):
             use()
     assert sql("SELECT count(*) FROM pg_class").fetchone() == before
@@ -57,29 +57,29 @@ def test_a_store_that_cannot_be_used_is_named_and_left_alone(lab, make_run, sql,
 
 def test_a_locked_store_can_be_read_and_says_why_it_cannot_be_written(lab, make_run, sql, monkeypatch):
     monkeypatch.setattr(database, "BUSY_TIMEOUT_S", 0.05)
-    run = lab.store_run(make_run(), EVENTS)
+    run = lab.runs.add(make_run(), EVENTS)
     sql("BEGIN; LOCK TABLE runs IN EXCLUSIVE MODE")
     with pytest.raises(StoreError, match="locked by another program"):
-        lab.annotate(run.id, label="x")
-    assert lab.runs() == [run]
+        lab.runs.annotate(run.id, label="x")
+    assert lab.runs.find() == [run]
 
 
 def test_the_server_itself_refuses_a_read_only_labs_writes(lab, make_run):
-    lab.store_run(make_run(), EVENTS)
+    lab.runs.add(make_run(), EVENTS)
     with Lab(read_only=True) as reader, pytest.raises(StoreError, match="read-only"):
         reader.store._database.rows(schema.runs.delete().returning(schema.runs.c.id))
-    assert lab.count() == 1
+    assert lab.runs.count() == 1
 
 
 def test_a_server_that_crashes_is_named_and_then_used_again(lab, make_run, server):
-    run = lab.store_run(make_run(), EVENTS)
+    run = lab.runs.add(make_run(), EVENTS)
     server.stop()
     try:
         with pytest.raises(StoreError, match="cannot be reached"):
-            lab.runs()
+            lab.runs.find()
     finally:
         server.start()
-    assert lab.runs() == [run]
+    assert lab.runs.find() == [run]
 
 
 def test_a_reader_with_a_fast_clock_leaves_a_live_run_alone(lab, make_run, sql, monkeypatch):
@@ -88,9 +88,9 @@ def test_a_reader_with_a_fast_clock_leaves_a_live_run_alone(lab, make_run, sql, 
     now = database.Database.now
     monkeypatch.setattr(database.Database, "now", lambda self: now(self) + timedelta(hours=1))
     with Lab() as reader:
-        assert reader.run("live").status == "running"
+        assert reader.runs.get("live").status == "running"
         sql("UPDATE runs SET heartbeat_at = heartbeat_at - interval '2 minutes'")
-        assert reader.run("live").status == "interrupted"
+        assert reader.runs.get("live").status == "interrupted"
 
 
 def test_no_error_repeats_a_password(server, location):
@@ -102,13 +102,13 @@ def test_no_error_repeats_a_password(server, location):
         (location.replace(right, "hunter2-wrong").replace("://", ":/"), BadInput),
     ):
         with pytest.raises(kind) as caught:
-            Lab(url).runs()
+            Lab(url).runs.find()
         said = "".join(traceback.format_exception(caught.value, limit=0))
         assert "hunter2" not in said and "wrong" not in said
 
 
 def test_no_page_shows_the_password(lab, make_run, server, location, monkeypatch):
-    run = lab.store_run(make_run(), EVENTS)
+    run = lab.runs.add(make_run(), EVENTS)
     try:
         working = text(open_page(links.RESULT, run=run.id))
         monkeypatch.setenv("WORKBENCH_STORE", location.replace("/runs?", "/absent?"))
@@ -123,9 +123,9 @@ def test_a_password_that_a_run_prints_reaches_no_log_or_export(lab, server, writ
     monkeypatch.setattr(child, "COMMAND", (sys.executable, str(Path(__file__).parents[1] / "jobs/bare_child.py")))
     source = f"def build(): pass\nprint(os.environ['WORKBENCH_STORE'])\nraise SystemExit({server.password!r})"
     write_experiment("leaky", source)
-    run = lab.wait(*lab.submit(lab.resolve("leaky", graph="off", methods=[])))
-    assert "team:***@" in lab.log(run.id) and run.error.endswith("***")
-    bundle = zipfile.ZipFile(io.BytesIO(lab.export_bundle([run.id])))
+    run = lab.runs.wait(*lab.jobs.submit(lab.catalogue.resolve("leaky", graph="off", methods=[])))
+    assert "team:***@" in lab.runs.log(run.id) and run.error.endswith("***")
+    bundle = zipfile.ZipFile(io.BytesIO(lab.exchange.export([run.id], "bundle")))
     shown = [bundle.read(name).decode(errors="replace") for name in bundle.namelist()]
     shown += [CliRunner().invoke(app, line).output for line in (["doctor"], ["show", run.id, "--json"])]
     assert not any(server.password[:16] in each for each in shown)

@@ -28,10 +28,10 @@ def test_a_store_that_cannot_be_used_is_named_and_left_alone(lab, make_run, stor
         sql(store_path, "CREATE TABLE photos (name)")
     else:
         with Lab() as newer:
-            newer.store_run(make_run(), EVENTS)
+            newer.runs.add(make_run(), EVENTS)
         sql(store_path, "UPDATE alembic_version SET version_num = '9999'")
     before = store_path.read_bytes()
-    for use in (lab.runs, lambda: lab.store_run(make_run(), EVENTS)):
+    for use in (lab.runs.find, lambda: lab.runs.add(make_run(), EVENTS)):
         with pytest.raises(StoreError, match=f"{store_path} .*{cause}"):
             use()
     assert store_path.read_bytes() == before
@@ -39,34 +39,34 @@ def test_a_store_that_cannot_be_used_is_named_and_left_alone(lab, make_run, stor
 
 def test_a_locked_store_can_be_read_and_says_why_it_cannot_be_written(lab, make_run, store_path, monkeypatch):
     monkeypatch.setattr(database, "BUSY_TIMEOUT_S", 0.05)
-    run = lab.store_run(make_run(), EVENTS)
+    run = lab.runs.add(make_run(), EVENTS)
     with contextlib.closing(sqlite3.connect(store_path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(StoreError, match="locked by another program"):
-            lab.annotate(run.id, label="x")
-        assert lab.runs() == [run]
+            lab.runs.annotate(run.id, label="x")
+        assert lab.runs.find() == [run]
 
 
 def test_a_full_store_says_so_and_keeps_no_half_of_a_run(lab, make_run):
-    run = lab.store_run(make_run(), EVENTS)
+    run = lab.runs.add(make_run(), EVENTS)
     with lab.store._database.writing() as connection:
         connection.exec_driver_sql("PRAGMA max_page_count = 1")  # no more pages than it has
     with pytest.raises(StoreError, match="full disk"):
-        lab.store_run(make_run(), EVENTS, "x" * 100_000)
-    assert lab.runs() == [run]
+        lab.runs.add(make_run(), EVENTS, "x" * 100_000)
+    assert lab.runs.find() == [run]
 
 
 def test_odd_locations(location, tmp_path, make_run):
     path = tmp_path / "é 100%?" / "new" / "runs.db"
     with Lab(f"sqlite:///{path}") as lab:
-        lab.store_run(make_run(), EVENTS)
+        lab.runs.add(make_run(), EVENTS)
     assert sql(path, "SELECT count(*) FROM runs") == [(1,)]
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
     for unusable in (tmp_path, path / "below-a-file.db"):
         with pytest.raises(StoreError, match="cannot be opened"):
-            Lab(unusable).store_run(make_run(), EVENTS)
+            Lab(unusable).runs.add(make_run(), EVENTS)
     with pytest.raises(BadInput, match="mysql is not supported") as caught:
-        Lab("mysql://me:secret@127.0.0.1/runs").runs()
+        Lab("mysql://me:secret@127.0.0.1/runs").runs.find()
     assert "secret" not in str(caught.value)
 
 
@@ -74,7 +74,7 @@ def test_a_new_store_is_for_its_owner_alone_and_an_old_one_keeps_its_mode(locati
     path, usual = tmp_path / "new" / "deeper" / "runs.db", os.umask(0o022)
     try:
         with Lab(path) as lab:
-            lab.store_run(make_run(), EVENTS)
+            lab.runs.add(make_run(), EVENTS)
             modes = {each.name: each.stat().st_mode & 0o777 for each in (tmp_path / "new", *tmp_path.glob("new/**/*"))}
     finally:
         os.umask(usual)
@@ -82,5 +82,5 @@ def test_a_new_store_is_for_its_owner_alone_and_an_old_one_keeps_its_mode(locati
     assert set(modes.values()) == {0o700, 0o600}
     path.chmod(0o660)
     with Lab(path) as lab:
-        lab.store_run(make_run(), EVENTS)
+        lab.runs.add(make_run(), EVENTS)
     assert path.stat().st_mode & 0o777 == 0o660

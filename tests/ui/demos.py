@@ -14,13 +14,13 @@ def whole(lab: Lab) -> Run:
 
 
 def with_prologue(lab: Lab) -> Run:
-    runs = (run for run in lab.recorded() if run.name == "kernels/tiny_dropout" and run.config.graph == "capture")
+    runs = (run for run in lab.runs.recorded() if run.name == "kernels/tiny_dropout" and run.config.graph == "capture")
     return next(run for run in runs if run.summary.launches.prologue)
 
 
 def bundled(lab: Lab, run: Run) -> BundledRun:
-    return read_bundle(lab.export_bundle([run.id]))[0]
+    return read_bundle(lab.exchange.export([run.id], "bundle"))[0]
 
 
 def _attention(lab: Lab, verdict: str) -> Run:
-    return next(r for r in lab.recorded() if (r.name, r.summary.verdict) == ("kernels/attention_decode", verdict))
+    return next(r for r in lab.runs.recorded() if (r.name, r.summary.verdict) == ("kernels/attention_decode", verdict))

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from streamlit.testing.v1 import AppTest
 
-from workbench.ui import links
+from workbench.ui.shell import links
 
 APP = Path(__file__).parents[2] / "app.py"
 

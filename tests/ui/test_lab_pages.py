@@ -9,7 +9,7 @@ from workbench.analysis import sweeps
 from workbench.analysis.calibration import calibration
 from workbench.analysis.words import microseconds
 from workbench.records.config import METHODS
-from workbench.ui import links
+from workbench.ui.shell import links
 
 
 def _ids(name):
@@ -21,7 +21,9 @@ def _specs(app):
 
 
 def test_the_recorded_calibration_has_every_method_and_cupti_follows_the_spin(lab):
-    rows = {row.method: row for row in calibration(lab.recording(lab.calibration().id)) if row.mode == "eager"}
+    rows = {
+        row.method: row for row in calibration(lab.runs.recording(lab.runs.calibration().id)) if row.mode == "eager"
+    }
     assert set(rows) == set(METHODS)
     assert all([point.spin_us for point in row.points][::7] == [0, 100] for row in rows.values())
     assert all(abs(point.error_us - rows["cupti"].floor_us) < 0.2 for point in rows["cupti"].points)
@@ -30,14 +32,16 @@ def test_the_recorded_calibration_has_every_method_and_cupti_follows_the_spin(la
 
 def test_clocks_shows_each_floor_and_two_charts_on_one_scale(lab):
     app = open_page(links.CLOCKS)
-    assert all(microseconds(row.floor_us) in text(app) for row in calibration(lab.recording(lab.calibration().id)))
+    assert all(
+        microseconds(row.floor_us) in text(app) for row in calibration(lab.runs.recording(lab.runs.calibration().id))
+    )
     direct, replayed = (spec["encoding"]["y"]["scale"]["domain"] for spec in _specs(app))
     assert direct == replayed
 
 
 def test_a_sweep_marks_where_the_graph_overtakes_eager(lab):
-    runs = list(map(lab.run, _ids("crossover")))
-    (curve,) = sweeps.curves(runs, [lab.recording(run.id) for run in runs], "links", "wall")
+    runs = list(map(lab.runs.get, _ids("crossover")))
+    (curve,) = sweeps.curves(runs, [lab.runs.recording(run.id) for run in runs], "links", "wall")
     (crossing,) = curve.crossovers
     assert crossing.graph_wins_above
     assert sweeps.describe(crossing, "links") in text(open_page(links.RESULT, run=runs[0].id))
@@ -60,9 +64,9 @@ def test_compare_sets_five_modes_side_by_side_and_marks_what_is_mostly_floor(lab
 
 
 def test_regions_asks_before_it_replaces_a_config(lab):
-    lab.save_config("trimmed_blocks-regions", lab.resolve("models/trimmed_blocks", seed=7))
+    lab.catalogue.save_config("trimmed_blocks-regions", lab.catalogue.resolve("models/trimmed_blocks", seed=7))
     app = press(open_page(links.REGIONS, run=_ids("regions_blocks")[1]), "config-save")
-    assert "already a config" in text(app) and lab.load_config("trimmed_blocks-regions").seed == 7
+    assert "already a config" in text(app) and lab.catalogue.load_config("trimmed_blocks-regions").seed == 7
     app.checkbox[0].check()
     press(app, "config-save")
-    assert lab.load_config("trimmed_blocks-regions").graph == "regions"
+    assert lab.catalogue.load_config("trimmed_blocks-regions").graph == "regions"

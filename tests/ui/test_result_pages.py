@@ -6,7 +6,7 @@ from tests.ui import demos
 from tests.ui.driving import marks, open_page, press, rerun, text
 from workbench.analysis.timeline import Paint
 from workbench.analysis.words import microseconds
-from workbench.ui import links
+from workbench.ui.shell import links
 
 _MARKUP = "<img src=x> **bold** [link](x)"
 
@@ -21,10 +21,10 @@ def keep(lab):
     """Copies a recorded run into the store."""
 
     def copy(run, **changes):
-        (stored,) = lab.import_bundle(lab.export_bundle([run.id]))
+        (stored,) = lab.exchange.import_file(lab.exchange.export([run.id], "bundle"))
         if changes:
-            lab.annotate(stored.id, **changes)
-        return lab.run(stored.id)
+            lab.runs.annotate(stored.id, **changes)
+        return lab.runs.get(stored.id)
 
     return copy
 
@@ -37,7 +37,7 @@ def test_the_start_page_teaches_the_dropped_launch_with_its_recorded_times(lab):
     assert f"line {run.summary.findings[0].line}" in page
     assert all(microseconds(timing.median_us) in page for timing in run.summary.timings if timing.mode == "capture")
     assert "not timed" not in page
-    assert all(recorded.name in page for recorded in lab.recorded())
+    assert all(recorded.name in page for recorded in lab.runs.recorded())
 
 
 def test_a_run_reads_verdict_then_finding_then_checks_with_ours_apart(lab):
@@ -52,7 +52,7 @@ def test_a_run_reads_verdict_then_finding_then_checks_with_ours_apart(lab):
 
 def test_every_recorded_run_opens(lab):
     app = open_page(links.RESULT)
-    for run in lab.recorded():
+    for run in lab.runs.recorded():
         app.query_params["run"] = run.id
         assert " ".join(run.summary.headline.split()) in text(rerun(app))
 
@@ -84,7 +84,7 @@ def test_a_reloaded_run_page_has_the_settings_of_the_run_that_it_shows(lab):
 
 def test_compare_opens_on_the_fault_beside_its_fix_and_gives_only_the_fix_a_speed_up(lab):
     app = open_page(links.COMPARE)
-    fixed, broken = map(lab.run, app.multiselect(key="compared").value)
+    fixed, broken = map(lab.runs.get, app.multiselect(key="compared").value)
     assert (fixed.summary.verdict, broken.id) == ("sound", demos.dropped(lab).id)
     sound, _, unsound = text(app).partition("B eager")
     eager, graph = ({t.method for t in fixed.summary.timings if t.mode == mode} for mode in ("eager", "capture"))
@@ -119,7 +119,7 @@ def test_history_says_what_to_do_when_empty_and_then_filters(lab, keep):
 
 def test_history_is_paged(lab, make_run):
     for _ in range(53):
-        lab.store_run(make_run(), [])
+        lab.runs.add(make_run(), [])
     app = open_page(links.HISTORY)
     assert len(app.dataframe[0].value) == 50
     app.pagination[0].set_value(2)
@@ -132,13 +132,13 @@ def test_a_stored_run_can_be_labelled_and_deleted(lab, keep):
     next(field for field in app.text_input if field.label == "Label").set_value("baseline")
     assert "baseline" in text(press(app, "annotate"))
     press(app, "delete")
-    assert lab.count() == 0
+    assert lab.runs.count() == 0
 
 
 @pytest.mark.parametrize("page", [links.RESULT, links.COMPARE])
 def test_what_a_user_wrote_stays_text(lab, make_run, page):
     run = make_run(name=_MARKUP, label=_MARKUP, status="failed", error=_MARKUP)
-    app = open_page(page, run=lab.store_run(run, [], _MARKUP).id)
+    app = open_page(page, run=lab.runs.add(run, [], _MARKUP).id)
     assert _MARKUP in text(app)
     assert not any("<img" in element.proto.body for element in app.get("html"))
     assert not any("**bold**" in element.value for element in (*app.markdown, *app.caption, *app.info))

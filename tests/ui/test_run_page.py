@@ -5,7 +5,7 @@ import pytest
 from tests.recorded import bundle
 from tests.ui.driving import open_page, press, rerun, run_id, text, while_running
 from workbench.jobs import gpu
-from workbench.ui import links
+from workbench.ui.shell import links
 
 _ADDER = '''
     """Adds one.
@@ -50,13 +50,13 @@ def test_a_run_shows_its_stages_and_then_its_verdict_and_times(app, lab, tmp_pat
     _labelled(app.text_input, "gate").set_value(str(tmp_path / "gate"))
     press(app, "start")
 
-    stage = eventually(lambda: (name := lab.run(run_id(app)).stage) != "Starting" and name)
+    stage = eventually(lambda: (name := lab.runs.get(run_id(app)).stage) != "Starting" and name)
     eventually(lambda: stage in text(rerun(app)))
     assert app.button(key="cancel")
     (tmp_path / "gate").touch()
     list(while_running(app))
 
-    run = lab.run(run_id(app))
+    run = lab.runs.get(run_id(app))
     assert (run.status, run.config.params["row_count"]) == ("done", 7)
     assert run.summary.headline in text(app)
     assert f"{run.summary.timings[0].count:,} samples" in text(app)
@@ -66,7 +66,7 @@ def test_cancel_ends_the_run_and_the_next_one_shows_its_error_and_log(app, lab, 
     _labelled(app.text_input, "gate").set_value(str(tmp_path / "never"))
     press(press(app, "start"), "cancel")
     list(while_running(app))
-    assert lab.run(run_id(app)).status == "cancelled"
+    assert lab.runs.get(run_id(app)).status == "cancelled"
     assert "Run it again" in text(app)
 
     _labelled(app.text_input, "gate").set_value("")
@@ -91,7 +91,7 @@ def test_a_saved_config_fills_the_form_of_a_new_session(app, lab):
     _labelled(app.text_input, "limit").set_value("12")
     app.text_input(key="config-name").set_value("my adder")
     press(app, "config-save")
-    assert lab.load_config("my adder").params.items() >= {"kind": "b", "limit": 12}.items()
+    assert lab.catalogue.load_config("my adder").params.items() >= {"kind": "b", "limit": 12}.items()
     assert "already a config" in text(press(app, "config-save"))
 
     later = open_page(links.RUN)
@@ -142,7 +142,7 @@ def test_the_form_outlasts_a_visit_to_another_page(app):
 
 
 def test_a_read_only_app_can_neither_run_nor_save(app, lab, monkeypatch):
-    lab.count()  # a read-only app does not create its store
+    lab.runs.count()  # a read-only app does not create its store
     monkeypatch.setenv("WORKBENCH_READ_ONLY", "1")
     assert "read-only" in text(rerun(app))
     assert app.button(key="start").disabled
@@ -168,7 +168,7 @@ def _replace_box(app):
 
 def test_a_tick_of_replace_is_for_one_name_and_one_save(app, lab):
     for name in ("first", "second"):
-        lab.save_config(name, lab.resolve("mine/adder", seed=7))
+        lab.catalogue.save_config(name, lab.catalogue.resolve("mine/adder", seed=7))
     app.text_input(key="config-name").set_value("first")
     _replace_box(rerun(app)).check()
     assert "Saved as" in text(press(app, "config-save"))
@@ -177,20 +177,20 @@ def test_a_tick_of_replace_is_for_one_name_and_one_save(app, lab):
     _replace_box(app).check()
     rerun(app).text_input(key="config-name").set_value("second")
     assert "already a config" in text(press(app, "config-save"))
-    assert [lab.load_config(name).seed for name in ("first", "second")] == [0, 7]
+    assert [lab.catalogue.load_config(name).seed for name in ("first", "second")] == [0, 7]
 
 
 def test_a_sweep_value_with_a_comma_is_saved_as_it_was_loaded(app, lab):
     toml = b'experiment = "mine/adder"\n[sweep]\ngate = ["a,b", "", " c"]\n'
     app.file_uploader(key="config-upload").set_value(("a.toml", toml, "application/toml"))
     press(rerun(app), "config-save")
-    assert lab.load_config("adder").sweep == {"gate": ["a,b", "", " c"]}
+    assert lab.catalogue.load_config("adder").sweep == {"gate": ["a,b", "", " c"]}
 
 
 def test_a_second_press_of_run_starts_no_second_run(app, lab, tmp_path):
     _labelled(app.text_input, "gate").set_value(str(tmp_path / "never"))
     first = run_id(press(app, "start"))
-    assert (run_id(press(app, "start")), lab.count()) == (first, 1)
+    assert (run_id(press(app, "start")), lab.runs.count()) == (first, 1)
 
 
 def test_a_reload_keeps_all_that_was_typed_and_the_address_holds_none_of_it(app):
@@ -208,5 +208,7 @@ def test_a_reload_keeps_all_that_was_typed_and_the_address_holds_none_of_it(app)
 def test_a_link_to_a_point_of_a_sweep_fills_the_form_with_the_sweep(lab):
     points = [item.run for item in bundle("crossover")]
     app = press(open_page(links.RUN, run=points[2].id), "config-save")
-    assert lab.load_config("elementwise_chain").sweep == {"links": [run.config.params["links"] for run in points]}
+    assert lab.catalogue.load_config("elementwise_chain").sweep == {
+        "links": [run.config.params["links"] for run in points]
+    }
     assert "draft" not in app.query_params

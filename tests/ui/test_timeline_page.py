@@ -2,7 +2,7 @@
 
 from tests.ui import demos
 from tests.ui.driving import marks, open_page, press, rerun, text
-from workbench.ui import links
+from workbench.ui.shell import links
 
 
 def test_a_link_is_followed_once_and_what_was_searched_for_stays_text(lab):
@@ -33,6 +33,6 @@ def test_the_table_totals_what_is_in_view_and_follows_the_zoom(lab):
         return tables[0]["count"].tolist() if tables else [0]
 
     total, *parts = totals()
-    assert total == sum(parts) == len(lab.recording(run.id).ops)
+    assert total == sum(parts) == len(lab.runs.recording(run.id).ops)
     press(app, f"{key}-in")
     assert totals()[0] < total

@@ -126,7 +126,7 @@ class LocalResult(Result):
         from workbench.lab import Lab
 
         with Lab() as lab:
-            return lab.store_run(dataclasses.replace(self.run, label=label), self._events).id
+            return lab.runs.add(dataclasses.replace(self.run, label=label), self._events).id
 
 
 def frame(rows: list[Any], kind: type[msgspec.Struct]) -> "pd.DataFrame":

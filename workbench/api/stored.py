@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +12,18 @@ import pandas as pd
 
 from workbench.analysis.comparison import KernelChange
 from workbench.api.results import Result, frame
+from workbench.catalogue.experiments import absolute
+from workbench.files import save
+from workbench.formats.exports.kinds import format_by_suffix
 from workbench.lab import Lab
 from workbench.records.config import Config
 from workbench.records.errors import BadInput
 from workbench.records.recording import Recording
 from workbench.records.run import Run
+from workbench.records.text import printable
 
-_FILTERS = ("name", "verdict", "gpu", "text", "sweep", "kind", "limit", "offset")
+Runs = str | Result | Iterable[str | Result]
+_FILTERS = ("name", "verdict", "finding", "status", "kind", "gpu", "text", "sweep", "since", "until", "limit", "offset")
 _RUN_COLUMNS = ("id", "created_at", "name", "status", "verdict", "graph", "params", "gpu", "label", "sweep", "headline")
 
 
@@ -30,8 +36,8 @@ def run(
     """
     params = {**(params or {}), **{key: settings.pop(key) for key in settings.keys() - Config.model_fields.keys()}}
     with Lab() as lab:
-        config = lab.resolve(target, params=params, **settings)
-        results = [_result(lab.wait(run_id)) for run_id in lab.submit(config, label)]
+        config = lab.catalogue.resolve(target, params=params, **settings)
+        results = [_result(lab.runs.wait(run_id)) for run_id in lab.jobs.submit(config, label)]
     if not config.sweep and results[0].run.bad_input:
         raise BadInput(results[0].run.error)
     return results if config.sweep else results[0]
@@ -40,16 +46,40 @@ def run(
 def show(run_id: str) -> Result:
     """A stored or recorded run, by its id or the start of it."""
     with Lab() as lab:
-        return _result(lab.run(run_id))
+        return _result(lab.runs.get(run_id))
+
+
+def import_file(path: str | os.PathLike[str], *, store: str | os.PathLike[str] | None = None) -> Result | list[Result]:
+    """Stores and analyses a trace or a bundle. A bundle of several runs gives a list."""
+    with Lab(store) as lab:
+        imported = lab.exchange.import_file(path)
+    for remark in imported.remarks.values():
+        print(printable(remark), file=sys.stderr)
+    results = [_result(each, store) for each in imported]
+    return results[0] if len(results) == 1 else results
+
+
+def export(
+    results: Runs,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    format: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> bytes:
+    """Stored runs as a file's content, which is also written to `path`. With no `format`, its suffix tells."""
+    with Lab(store) as lab:
+        data = lab.exchange.export(_ids([results]), format or format_by_suffix(os.fspath(path or ""), "format="))
+    if path is not None:
+        save(absolute(os.fspath(path)), data)
+    return data
 
 
 def runs(*, recorded: bool = False, **filters: Any) -> pd.DataFrame:
-    """Stored runs, newest first, by `name`, `verdict`, `gpu`, `text`, `sweep` and `limit`; or the recorded demos."""
+    """Stored runs, newest first, by filters such as `name`, `verdict`, `finding` and `text`; or the recorded demos."""
     if unknown := set(filters) - set(_FILTERS):
         raise BadInput(f"Runs cannot be filtered by {', '.join(sorted(unknown))}. Use {', '.join(_FILTERS)}.")
     with Lab() as lab:
-        limit = filters.pop("limit", None)
-        found = lab.recorded(**filters)[:limit] if recorded else lab.runs(**filters, limit=limit)
+        found = (lab.runs.recorded if recorded else lab.runs.find)(**filters)
     return pd.DataFrame([_row(each) for each in found], columns=list(_RUN_COLUMNS))
 
 
@@ -71,11 +101,10 @@ class Compared:
         return "".join(table.to_html(na_rep="", float_format="{:.2f}".format) for table in tables if len(table))
 
 
-def compare(*results: str | Result | list[str] | list[Result]) -> Compared:
+def compare(*results: Runs) -> Compared:
     """Stored runs side by side. The first is the baseline."""
-    flat = [each for given in results for each in ([given] if isinstance(given, str | Result) else given)]
     with Lab() as lab:
-        comparison = lab.compare([each.id if isinstance(each, Result) else each for each in flat])
+        comparison = lab.runs.compare(_ids(results))
     rows = []
     for reading in comparison.readings:
         fields, ratio = msgspec.structs.asdict(reading), reading.against_baseline
@@ -87,13 +116,18 @@ def compare(*results: str | Result | list[str] | list[Result]) -> Compared:
     return Compared(pd.DataFrame(rows), settings, frame(comparison.kernels, KernelChange), comparison.warnings)
 
 
-def _result(found: Run) -> Result:
-    store = os.environ.get("WORKBENCH_STORE")
+def _ids(results: Iterable[Runs]) -> list[str]:
+    flat = [each for given in results for each in ([given] if isinstance(given, str | Result) else given)]
+    return [each.id if isinstance(each, Result) else each for each in flat]
+
+
+def _result(found: Run, store: str | os.PathLike[str] | None = None) -> Result:
+    store = store or os.environ.get("WORKBENCH_STORE")
 
     @functools.cache
     def load() -> Recording:
         with Lab(store) as lab:
-            return lab.recording(found.id)
+            return lab.runs.recording(found.id)
 
     return Result(found, load)
 

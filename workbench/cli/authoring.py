@@ -19,7 +19,7 @@ def new(
 ) -> None:
     """Start an experiment of your own from a template. It prints the new file's path."""
     with Lab() as lab:
-        experiment = lab.new_experiment(name, template)
+        experiment = lab.catalogue.new_experiment(name, template)
     if as_json:
         return print_json(_to_json(experiment))
     print(printable(str(experiment.path)))
@@ -33,7 +33,7 @@ def experiments(as_json: AsJson = False) -> None:
     from workbench.cli.report import plain, table
 
     with Lab() as lab:
-        found = lab.experiments()
+        found = lab.catalogue.experiments()
     if as_json:
         return print_json([_to_json(each) for each in found])
     rows = table("Experiment", "What it is", "Parameters")

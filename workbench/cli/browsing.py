@@ -1,6 +1,6 @@
 """The commands that read the store and the catalogue."""
 
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -9,23 +9,29 @@ from workbench.cli import console
 from workbench.cli.console import AsJson, print_json, tell
 from workbench.lab import Lab
 from workbench.records.errors import BadInput
+from workbench.records.events import RunKind
 from workbench.records.run import Status
 from workbench.records.summary import Verdict
 from workbench.records.text import printable
 
 _SHOWN = 30
-_VERDICT = Param("--verdict", str, None, get_args(Verdict))
+_VERDICT = Param("--verdict", str, None, (*get_args(Verdict), "none"))
+_KIND = Param("--kind", str, None, get_args(RunKind))
 _STATUS = Param("--status", str, None, get_args(Status))
 
 
 def list_runs(
     name: Annotated[str | None, typer.Option(help="Only runs of this experiment or script.")] = None,
-    verdict: Annotated[str | None, typer.Option(help="Only runs with this verdict.")] = None,
+    verdict: Annotated[str | None, typer.Option(help="Only runs with this verdict; none, for no graph.")] = None,
+    finding: Annotated[str | None, typer.Option(metavar="CODE", help="Only runs with this finding.")] = None,
+    kind: Annotated[str | None, typer.Option(help=f"Only runs of a kind: {', '.join(get_args(RunKind))}.")] = None,
     status: Annotated[str | None, typer.Option(help="Only runs with this status, such as failed.")] = None,
     gpu: Annotated[str | None, typer.Option(help="Only runs on this GPU, by a part of its name.")] = None,
     since: Annotated[str | None, typer.Option(metavar="DATE", help="Only runs from then on: 2026-12-18.")] = None,
     until: Annotated[str | None, typer.Option(metavar="DATE", help="Only runs from before then.")] = None,
-    search: Annotated[str | None, typer.Option(help="Only runs whose name, label, notes or config has this.")] = None,
+    search: Annotated[
+        str | None, typer.Option(help="Only runs whose label, notes or settings have these words.")
+    ] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, max=10**9, metavar="N", help=f"At most N; {_SHOWN} in a table by default.")
     ] = None,
@@ -33,17 +39,22 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List the stored runs, newest first."""
+    from workbench.analysis.catalogue import CATALOGUE
     from workbench.cli import report
 
-    filters = {"name": name, "text": search, "since": since, "until": until}
+    filters: dict[str, Any] = {"name": name, "text": search, "since": since, "until": until}
     filters["verdict"] = verdict and str(_VERDICT.coerce(verdict))
     filters["status"] = status and str(_STATUS.coerce(status))
+    filters["kind"] = kind and str(_KIND.coerce(kind))
+    filters["finding"] = finding and str(Param("--finding", str, None, tuple(CATALOGUE)).coerce(finding))
     with Lab() as lab:
-        gpus = sorted({run.environment.gpu or "" for run in lab.recorded()}) if recorded else lab.facets().gpus
+        gpus = (
+            sorted({run.environment.gpu or "" for run in lab.runs.recorded()}) if recorded else lab.runs.facets().gpus
+        )
         filters["gpu"] = gpu and _gpu_named(gpu, gpus)
         most = limit or (None if as_json else _SHOWN)
-        runs = lab.recorded(**filters)[:limit] if recorded else lab.runs(**filters, limit=most, offset=0)
-        total = len(runs) if recorded else lab.count(**filters)
+        runs = lab.runs.recorded(**filters)[:limit] if recorded else lab.runs.find(**filters, limit=most, offset=0)
+        total = len(runs) if recorded else lab.runs.count(**filters)
     if as_json:
         return print_json([run.to_json() for run in runs])
     if not runs and any(filters.values()):
@@ -72,10 +83,10 @@ def show(
     from workbench.cli.details import detailed_json, detailed_report
 
     with Lab() as lab:
-        run = lab.run(run_id)
+        run = lab.runs.get(run_id)
         if as_json:
-            print_json(detailed_json(lab, run) | ({"log": lab.log(run.id)} if log else {}))
+            print_json(detailed_json(lab, run) | ({"log": lab.runs.log(run.id)} if log else {}))
         elif log:
-            print(printable(lab.log(run.id).replace("\r\n", "\n").replace("\r", "\n")), end="")
+            print(printable(lab.runs.log(run.id).replace("\r\n", "\n").replace("\r", "\n")), end="")
         else:
-            console.show(*report.run_report(run, recorded=lab.is_recorded(run.id)), *detailed_report(lab, run))
+            console.show(*report.run_report(run, recorded=lab.runs.is_recorded(run.id)), *detailed_report(lab, run))

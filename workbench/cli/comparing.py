@@ -34,7 +34,7 @@ def compare(
         raise BadInput("Give at least two runs: the baseline first. `workbench list` shows their ids.")
     limit = None if fail_if_slower is None else _share(fail_if_slower)
     with Lab() as lab:
-        runs, comparison = [lab.run(run_id) for run_id in run_ids], lab.compare(run_ids)
+        runs, comparison = [lab.runs.get(run_id) for run_id in run_ids], lab.runs.compare(run_ids)
     if methods:
         chosen = set(re.split(r"[,\s]+", ",".join(methods).lower())) - {""}
         if missing := chosen - (taken := {reading.timing.method for reading in comparison.readings}):
@@ -68,24 +68,26 @@ def rerun(
     from workbench.cli.timing_report import comparison_report
 
     with Lab() as lab:
-        before = lab.run(run_id)
+        before = lab.runs.get(run_id)
         if before.config is None:
             raise BadInput(f"Run {before.id} was not made from an experiment, so it has no config to run again.")
         config = before.config.model_copy(update={"params": before.config.params | parse_sets(sets or ())})
         asked = {name: _ask(name) for name in masked_parameters(config) if sys.stdin.isatty()}
         config = config.model_copy(update={"params": config.params | asked, "graph": graph or config.graph})
         tell(f"Running {config.experiment}, as it is on disk now.", dim=True)
-        (after,) = follow(lab, lab.submit(config, label, terminal=terminal_for(as_json)))
+        (after,) = follow(lab, lab.jobs.submit(config, label, terminal=terminal_for(as_json)))
         if as_json or after.status != "done":
             conclude(lab, [after], as_json=as_json)
-        show(*report.run_report(after), "", *comparison_report([before, after], lab.compare([before.id, after.id])))
+        show(
+            *report.run_report(after), "", *comparison_report([before, after], lab.runs.compare([before.id, after.id]))
+        )
     raise typer.Exit(after.exit_code)
 
 
 def calibrate(label: Label = "", as_json: AsJson = False) -> None:
     """Find each timing method's floor and error on this GPU. It times kernels of known length."""
     with Lab() as lab:
-        conclude(lab, follow(lab, [lab.calibrate(label)]), as_json=as_json)
+        conclude(lab, follow(lab, [lab.jobs.calibrate(label)]), as_json=as_json)
 
 
 def _ask(name: str) -> str:

@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from workbench.cli.console import AsJson, explained, print_json, show, tell
-from workbench.cli.exchanging import save
+from workbench.files import save
 from workbench.lab import Lab
 from workbench.records.text import printable
 
@@ -56,7 +56,7 @@ def export(
 ) -> None:
     """Write a demo and its runs, with their source code, as one file."""
     with Lab() as lab:
-        data = lab.demos.export(demo_id)
+        data = lab.exchange.export_demo(demo_id)
     output = output or Path(f"{demo_id}.wbz")
     save(output, data)
     tell(f"Wrote {output}. It includes the runs' source code. `workbench import` opens it.")

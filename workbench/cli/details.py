@@ -26,5 +26,5 @@ def detailed_report(lab: Lab, run: Run) -> Iterator[RenderableType]:
 
 def _details(lab: Lab, run: Run) -> dict[str, Any]:
     if run.kind == "calibration":
-        return {"calibration": calibration(lab.recording(run.id))}
-    return {"breakdown": breakdown(lab.recording(run.id), run.summary)} if run.summary.timings else {}
+        return {"calibration": calibration(lab.runs.recording(run.id))}
+    return {"breakdown": breakdown(lab.runs.recording(run.id), run.summary)} if run.summary.timings else {}

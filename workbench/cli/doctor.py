@@ -32,7 +32,7 @@ def doctor(as_json: AsJson = False) -> None:
 
     with Lab(read_only=True) as lab:
         items = [_Item("Python", True, platform.python_version()), _gpu(), *_packages(), _store(lab), *_catalogue(lab)]
-        problem = lab.gpu_problem()
+        problem = lab.jobs.gpu_problem()
     if as_json:
         return print_json({"can_run": not problem, "problem": problem, "items": [item._asdict() for item in items]})
     rows = table("Part", "State", "Detail")
@@ -59,12 +59,12 @@ def _packages() -> Iterator[_Item]:
 
 def _store(lab: Lab) -> _Item:
     try:
-        return _Item("Store", True, f"{lab.store.path}; runs: {lab.count():,}")
+        return _Item("Store", True, f"{lab.store.path}; runs: {lab.runs.count():,}")
     except WorkbenchError as error:
         return _Item("Store", False, str(error))
 
 
 def _catalogue(lab: Lab) -> Iterator[_Item]:
-    experiments = lab.experiments()
+    experiments = lab.catalogue.experiments()
     yield _Item("Experiments", bool(experiments), f"{len(experiments)} in the catalogue; yours go in {user_folder()}")
     yield from (_Item(each.name, False, each.problem) for each in experiments if each.problem)

@@ -1,17 +1,16 @@
 """The commands that bring files in and send runs out."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from workbench.catalogue.experiments import absolute
 from workbench.cli.console import AsJson, print_json, show, tell
-from workbench.files import write_whole
-from workbench.formats.exports.kinds import EXPORT_FORMATS
+from workbench.files import save
+from workbench.formats.exports.kinds import EXPORT_FORMATS, format_by_suffix
 from workbench.lab import Lab
-from workbench.records.errors import BadInput, WorkbenchError
+from workbench.records.errors import BadInput
 
 
 def import_file(
@@ -22,10 +21,10 @@ def import_file(
     from workbench.cli import report
 
     with Lab() as lab:
-        runs = lab.import_file(file)
+        runs = lab.exchange.import_file(file)
         for remark in runs.remarks.values():
             tell(remark)
-        for demo_id in lab.demos.showing(runs):
+        if demo_id := runs.demo_id:
             tell(f"To play its demo, start `workbench app` and open /demos?demo={demo_id}")
     if as_json:
         print_json(runs[0].to_json() if len(runs) == 1 else [run.to_json() for run in runs])
@@ -48,8 +47,8 @@ def export(
     if as_json and output == "-":
         raise BadInput("Standard output cannot hold both --json and the export. Give -o a file.")
     with Lab() as lab:
-        kind = lab.export_format(kind or _by_suffix(output))
-        data = lab.export(run_ids, kind)
+        kind = lab.exchange.export_format(kind or format_by_suffix(output, "--format"))
+        data = lab.exchange.export(run_ids, kind)
     if output == "-":
         sys.stdout.buffer.write(data)
     else:
@@ -58,19 +57,3 @@ def export(
     tell(f"Wrote {len(data):,} bytes to {'standard output' if output == '-' else output}. It holds {holds}.")
     if as_json:
         print_json({"path": str(absolute(output)), "format": kind, "bytes": len(data), "holds": holds})
-
-
-def _by_suffix(output: str) -> str:
-    for kind, known in EXPORT_FORMATS.items():
-        if output.lower().endswith(known.suffix):
-            return kind
-    raise BadInput(f"Give --format: one of {', '.join(EXPORT_FORMATS)}.")
-
-
-def save(path: Path, data: bytes) -> None:
-    try:
-        write_whole(path, data)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
-        raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
-    except OSError as error:
-        raise WorkbenchError(f"{path} cannot be written: {error.strerror}.") from error

@@ -29,10 +29,10 @@ def plan(
 ) -> None:
     """Show the transform's regions, and why each break is there. With no GPU the plan is approximate."""
     with Lab() as lab:
-        config = lab.resolve(target, sets=sets or ())
+        config = lab.catalogue.resolve(target, sets=sets or ())
         config = config.model_copy(update={"unsafe": (*config.unsafe, *(unsafe or ()))})
-        (run,) = follow(lab, [lab.plan(config, terminal=Terminal(stdout=_STDERR, stderr=_STDERR))])
-        if (regions := lab.recording(run.id).last(Regions)) is None:
+        (run,) = follow(lab, [lab.jobs.plan(config, terminal=Terminal(stdout=_STDERR, stderr=_STDERR))])
+        if (regions := lab.runs.recording(run.id).last(Regions)) is None:
             raise (BadInput if run.bad_input else WorkbenchError)(run.error or f"Planning was {run.status}.")
     if as_json:
         return print_json({"id": run.id, "approximate": regions.approximate, **msgspec.to_builtins(regions.report)})

@@ -39,14 +39,16 @@ def run(
         raise BadInput("Give either --no-timing or --method, not both.")
     clocks = "" if no_timing else ",".join(methods) if methods else None
     with Lab(ray=ray) as lab:
-        config = lab.resolve(target, sets=sets or (), graph=graph, methods=clocks, cache=cache, timeout_s=timeout_s)
+        config = lab.catalogue.resolve(
+            target, sets=sets or (), graph=graph, methods=clocks, cache=cache, timeout_s=timeout_s
+        )
         if dry_run and as_json:
             return print_json(config.model_dump(mode="json"))
         if dry_run:
-            return print(lab.dump_config(config), end="")
-        if config.needs_gpu and (problem := lab.gpu_problem()):
+            return print(lab.catalogue.dump_config(config), end="")
+        if config.needs_gpu and (problem := lab.jobs.gpu_problem()):
             raise NoGpu(f"{problem} A step on CPU tensors still runs, with `--graph off --method wall`.")
-        runs = follow(lab, lab.submit(config, label, terminal=terminal_for(as_json)))
+        runs = follow(lab, lab.jobs.submit(config, label, terminal=terminal_for(as_json)))
         conclude(lab, runs, as_json=as_json, swept=list(config.sweep))
 
 
@@ -59,7 +61,7 @@ def watch(
     """Audit every capture and replay of an unchanged script."""
     with Lab() as lab:
         terminal = Terminal(_STDIN, _STDERR if as_json else _STDOUT, _STDERR)
-        runs = follow(lab, [lab.watch(script, arguments or (), label, terminal=terminal)])
+        runs = follow(lab, [lab.jobs.watch(script, arguments or (), label, terminal=terminal)])
         conclude(lab, runs, as_json=as_json)
 
 
@@ -74,7 +76,7 @@ def follow(lab: Lab, run_ids: Sequence[str]) -> list[Run]:
         for number, run_id in enumerate(run_ids, 1):
             point = f"{number}/{len(run_ids)}  " if len(run_ids) > 1 else ""
             stage = ""
-            for state in lab.follow(run_id):
+            for state in lab.runs.follow(run_id):
                 if state.stage != stage and not state.finished:
                     stage = state.stage
                     tell(f"{time.monotonic() - started:6.1f} s  {point}{stage}", dim=True)
@@ -93,7 +95,7 @@ def conclude(lab: Lab, runs: Sequence[Run], *, as_json: bool, swept: Sequence[st
                 tell(report.ending(each))
         print_json([detailed_json(lab, each) for each in runs] if swept else detailed_json(lab, runs[0]))
     elif swept:
-        show(*report.sweep_report(runs, swept), *crossover_report(runs, [lab.recording(each.id) for each in runs]))
+        show(*report.sweep_report(runs, swept), *crossover_report(runs, [lab.runs.recording(each.id) for each in runs]))
     else:
         show(*report.run_report(runs[0]), *detailed_report(lab, runs[0]))
     raise typer.Exit(max(each.exit_code for each in runs))
@@ -104,7 +106,7 @@ def _cancelling(lab: Lab) -> Iterator[None]:
     """Ctrl-C, a kill or a closed terminal cancels, and what was recorded is still stored and reported."""
     # One that is ignored stays so: that is how nohup works.
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda *_: lab.stop()) for number in numbers}
+    before = {number: signal.signal(number, lambda *_: lab.jobs.stop()) for number in numbers}
     try:
         yield
     finally:

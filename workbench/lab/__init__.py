@@ -3,6 +3,6 @@
 from workbench.catalogue.experiments import Experiment
 from workbench.catalogue.params import Param
 from workbench.jobs.output import Terminal
-from workbench.lab.lab import Facets, Lab
+from workbench.lab.lab import Lab
 
-__all__ = ["Experiment", "Facets", "Lab", "Param", "Terminal"]
+__all__ = ["Experiment", "Lab", "Param", "Terminal"]

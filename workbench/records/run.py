@@ -31,6 +31,7 @@ class Run:
     bad_input: bool = False  # and whether the user's input was the cause
     environment: Environment = field(default_factory=Environment)
     summary: Summary = field(default_factory=Summary)
+    added_at: datetime | None = field(default=None, compare=False)  # when it entered the store that gave it
 
     @property
     def finished(self) -> bool:

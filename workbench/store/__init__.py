@@ -1,1 +1,1 @@
-"""Runs, their recordings and their logs in a database. `store.runs.Store` is the way in."""
+"""Runs, recordings and logs in a database (`runs.Store`) or in shipped bundles, behind `source.RunSource`."""

@@ -1,6 +1,7 @@
 """Stored demos, as their TOML. A demo never changes, and its runs cannot be deleted while it is here."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
@@ -22,6 +23,10 @@ class StoredDemos:
     def all(self) -> dict[str, str]:
         """By id, newest first."""
         return {row.id: row.toml for row in self._database.rows(sa.select(demos).order_by(demos.c.created_at.desc()))}
+
+    def saved_at(self) -> dict[str, datetime]:
+        found = self._database.rows(sa.select(demos.c.id, demos.c.created_at))
+        return {row.id: row.created_at.replace(tzinfo=UTC) for row in found}
 
     def toml(self, demo_id: str) -> str | None:
         found = self._database.rows(sa.select(demos.c.toml).where(demos.c.id == rows.clean(demo_id)))

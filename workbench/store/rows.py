@@ -3,7 +3,8 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -32,7 +33,7 @@ def clean(text: str) -> str:
 
 def to_columns(run: Run) -> Columns:
     plain = {name: getattr(run, name) for name in _AS_THEY_ARE}
-    return {
+    columns = {
         **{name: clean(value) if isinstance(value, str) else value for name, value in plain.items()},
         **event_columns([run.environment]),
         "created_at": _naive(run.created_at),
@@ -40,7 +41,23 @@ def to_columns(run: Run) -> Columns:
         "config": run.config and run.config.model_dump_json(),
         "command": json.dumps(run.command),
         "cancel_requested": False,
+        "added_at": _naive(run.created_at),
     }
+    return columns | {"search": search_text(columns)}
+
+
+def search_text(row: Mapping[str, Any]) -> str:
+    """A run's own words, with each setting as NAME=VALUE, the way that tables show it and `--set` takes it."""
+    config = json.loads(row["config"] or "{}")
+    settings = {key: value for key, value in config.items() if key != "params"} | config.get("params", {})
+    pairs = (f"{name}={value}" for name, value in settings.items() if value not in ({}, []))
+    own = (row[name] for name in ("id", "name", "label", "notes"))
+    return folded(" ".join([*own, *json.loads(row["command"]), *pairs]))
+
+
+def folded(text: str) -> str:
+    """As it is searched. A database folds the case of ASCII alone, or by its server's locale."""
+    return unicodedata.normalize("NFKC", clean(text)).casefold()
 
 
 def to_run(row: Any, summary: Summary) -> Run:
@@ -52,6 +69,7 @@ def to_run(row: Any, summary: Summary) -> Run:
         command=tuple(json.loads(row.command)),
         environment=msgspec.json.decode(row.environment, type=Environment),
         summary=summary,
+        added_at=(row.added_at or row.created_at).replace(tzinfo=UTC),
     )
 
 
@@ -82,11 +100,12 @@ def summarise(recording: Recording) -> Summary:
 
 
 def summary_columns(summary: Summary) -> Columns:
-    return {
-        "analyser": analyser_version(),
-        "verdict": summary.verdict,
-        "summary": msgspec.json.encode(summary).decode(),
-    }
+    return {"analyser": analyser_version(), "summary": msgspec.json.encode(summary).decode(), **result_columns(summary)}
+
+
+def result_columns(summary: Summary) -> Columns:
+    codes = sorted({finding.code for finding in summary.findings})
+    return {"verdict": summary.verdict, "findings": f" {' '.join(codes)} "}
 
 
 def cached_summary(row: Any) -> Summary | None:

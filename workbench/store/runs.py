@@ -23,13 +23,14 @@ from workbench.store import owner, rows
 from workbench.store.demos import StoredDemos
 from workbench.store.location import open_database
 from workbench.store.schema import chunks, logs, runs
+from workbench.store.source import Condition, Query, RunSource, contains
 
 _LIVE = ("queued", "running")
 _UNFINISHED = runs.c.status.in_(_LIVE)
 _INTERRUPTED = "The process that was running it died. What had been recorded is kept."
 
 
-class Store:
+class Store(RunSource):
     def __init__(self, location: str | None = None, *, read_only: bool = False) -> None:
         self._database = open_database(location, read_only=read_only)
         self.path = self._database.path  # the file, or the URL without its password
@@ -108,10 +109,11 @@ class Store:
     def add(self, items: Sequence[BundledRun]) -> None:
         """Stores all or none. A run that is already here is left as it is."""
         analysed = [_analysed(item) for item in items if not self._select(runs.c.id == item.run.id)]
+        added = {"added_at": rows.now()}
         with self._database.writing() as connection:
             # In one order, so that two imports of the same runs cannot each wait for the other.
             for item, columns in sorted(analysed, key=lambda pair: pair[0].run.id):
-                if self._database.insert_new(connection, runs, columns):
+                if self._database.insert_new(connection, runs, columns | added):
                     _add_parts(connection, item.run.id, item.chunks, item.log)
 
     def annotate(
@@ -124,6 +126,10 @@ class Store:
             with self._database.writing() as connection:
                 if not connection.execute(runs.update().where(runs.c.id == run_id, *unchanged).values(given)).rowcount:
                     raise Conflict(f"Run {run_id} was changed or deleted meanwhile, so nothing was saved. Try again.")
+                row = connection.execute(sa.select(runs).where(runs.c.id == run_id)).one()
+                connection.execute(
+                    runs.update().where(runs.c.id == run_id).values(search=rows.search_text(row._asdict()))
+                )
 
     def delete(self, run_id: str) -> None:
         if not self.run(run_id).finished:
@@ -146,14 +152,15 @@ class Store:
             return self._to_run(row)
         raise BadInput(f"There is no run {run_id!r} in the store.")
 
-    def runs(self, *, limit: int | None = None, offset: int = 0, **filters: str | None) -> list[Run]:
-        """Newest first. The filters are `text`, `since` and `until` (ISO times), and any column by its name."""
-        query = sa.select(runs).where(*self._conditions(filters)).order_by(runs.c.created_at.desc(), runs.c.id.desc())
-        return [self._to_run(row) for row in self._database.rows(query.limit(limit).offset(offset))]
+    def runs(self, query: Query, limit: int | None = None, offset: int = 0) -> list[Run]:
+        """Newest first."""
+        order = (runs.c[name].desc() for name in dict.fromkeys((query.time_column, "created_at", "id")))
+        found = sa.select(runs).where(*self._conditions(query)).order_by(*order).limit(limit).offset(offset)
+        return [self._to_run(row) for row in self._database.rows(found)]
 
-    def count(self, **filters: str | None) -> int:
-        query = sa.select(sa.func.count()).select_from(runs).where(*self._conditions(filters))
-        return sum(row[0] for row in self._database.rows(query))
+    def count(self, query: Query) -> int:
+        counted = sa.select(sa.func.count()).select_from(runs).where(*self._conditions(query))
+        return sum(row[0] for row in self._database.rows(counted))
 
     def values(self, name: str) -> list[str]:
         """Each value once. It hops along the column's index from one to the next, where DISTINCT reads every run."""
@@ -172,11 +179,6 @@ class Store:
         query = sa.select(chunks.c.data).where(chunks.c.run_id == run_id, chunks.c.position >= start)
         return [row.data for row in self._database.rows(query.order_by(chunks.c.position))]
 
-    def recording(self, run_id: str, known: Recording | None = None) -> Recording:
-        recording = known or Recording()
-        recording.extend(map(decode, self.chunks(run_id, recording.length)))
-        return recording
-
     def log(self, run_id: str) -> str:
         found = self._database.rows(sa.select(logs.c.data).where(logs.c.run_id == run_id))
         return "".join(row.data.decode(errors="replace") for row in found)
@@ -184,18 +186,10 @@ class Store:
     def _select(self, condition: sa.ColumnElement[bool]) -> Sequence[Any]:
         return self._database.rows(sa.select(runs).where(condition))
 
-    def _conditions(self, filters: dict[str, str | None]) -> list[sa.ColumnElement[bool]]:
-        given = {name: rows.clean(value) for name, value in filters.items() if value}
-        if "verdict" in given:
+    def _conditions(self, query: Query) -> list[sa.ColumnElement[bool]]:
+        if query.verdict or query.finding:
             self._refresh_verdicts()
-        searched = (runs.c.id, runs.c.name, runs.c.label, runs.c.notes, runs.c.command, runs.c.config)
-        words = given.pop("text", "").split()[:20]
-        matches = [sa.or_(*(column.icontains(word, autoescape=True) for column in searched)) for word in words]
-        if since := given.pop("since", None):
-            matches.append(runs.c.created_at >= rows.moment(since))
-        if until := given.pop("until", None):
-            matches.append(runs.c.created_at < rows.moment(until))
-        return matches + [runs.c[name] == value for name, value in given.items()]
+        return list(map(_as_sql, query.conditions()))
 
     def _refresh_verdicts(self) -> None:
         if not self._database.read_only:
@@ -226,6 +220,13 @@ class Store:
                 connection.execute(runs.update().where(runs.c.id == row.id).values(rows.summary_columns(summary)))
                 return summary
         return self._unsaved.setdefault(row.id, summary)
+
+
+def _as_sql(condition: Condition) -> sa.ColumnElement[bool]:
+    columns = [runs.c[name] for name in condition.columns]
+    if condition.test is contains:
+        return sa.or_(*(column.icontains(condition.value, autoescape=True) for column in columns))
+    return sa.or_(*(condition.test(column, condition.value) for column in columns))
 
 
 def _ending(status: Status) -> rows.Columns:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"  # the newest migration; known here so that opening a current store need not import Alembic
+REVISION = "0003"  # the newest migration; known here so that opening a current store need not import Alembic
 
 metadata = sa.MetaData()
 # In the order of its bytes, whatever the server's locale, since a prefix is looked up as a range.
@@ -27,6 +27,8 @@ runs = sa.Table(
     sa.Column("bad_input", sa.Boolean, nullable=False),
     sa.Column("environment", sa.Text, nullable=False),
     sa.Column("gpu", sa.Text),
+    sa.Column("added_at", sa.DateTime),  # later than created_at for a run that was made elsewhere
+    sa.Column("search", sa.Text),
     # Of an unfinished run.
     sa.Column("owner", sa.Text),
     sa.Column("heartbeat_at", sa.DateTime),
@@ -35,6 +37,9 @@ runs = sa.Table(
     sa.Column("analyser", sa.String(64)),
     sa.Column("verdict", sa.String(32)),
     sa.Column("summary", sa.Text),
+    sa.Column("findings", sa.Text),  # their codes, each between spaces
+    sa.Index("runs_by_findings", "findings"),
+    sa.Index("runs_by_added", "added_at", "created_at", "id"),
     sa.Index("runs_by_time", "created_at", "id"),
     sa.Index("runs_by_name", "name", "created_at"),
     sa.Index("runs_by_verdict", "verdict", "created_at"),

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from workbench.records.errors import BadInput
+
 
 @dataclass(frozen=True)
 class ExportFormat:
@@ -49,3 +51,10 @@ EXPORT_FORMATS = {
         "the workload, the verdict, findings with their paths, and the end of the log, which can quote source code",
     ),
 }
+
+
+def format_by_suffix(path: str, option: str) -> str:
+    for kind, known in EXPORT_FORMATS.items():
+        if path.lower().endswith(known.suffix):
+            return kind
+    raise BadInput(f"Give {option}: one of {', '.join(EXPORT_FORMATS)}.")

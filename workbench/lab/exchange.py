@@ -1,0 +1,66 @@
+"""Files in and out: traces, bundles, demos and the other exports."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from workbench.catalogue.experiments import absolute
+from workbench.catalogue.params import Param
+from workbench.formats.bundle import write_bundle
+from workbench.formats.demo import demo_in, with_demo
+from workbench.formats.exporting import write_export
+from workbench.formats.exports.kinds import EXPORT_FORMATS
+from workbench.formats.exports.subject import Subject
+from workbench.formats.importing import read_file
+from workbench.lab.access import Access, Part, writes
+from workbench.lab.demos import Demos
+from workbench.lab.merging import merge
+from workbench.lab.runs import Runs
+from workbench.records.errors import BadInput
+from workbench.records.run import Run
+
+
+class Imported(list[Run]):
+    def __init__(self, runs: Iterable[Run], remarks: dict[str, str], demo_id: str | None) -> None:
+        super().__init__(runs)
+        self.remarks = remarks  # by id, for each run that was already here
+        self.demo_id = demo_id  # of the demo that the file held
+
+
+class Exchange(Part):
+    def __init__(self, access: Access, runs: Runs, demos: Demos) -> None:
+        super().__init__(access)
+        self._runs, self._demos = runs, demos
+
+    @writes
+    def import_file(self, source: bytes | str | os.PathLike[str], name: str = "upload") -> Imported:
+        """A trace or a bundle, by its path or as bytes with a `name`. A run that is here already gains its text."""
+        file: bytes | Path = source if isinstance(source, bytes) else absolute(name := os.fspath(source))
+        items, store = read_file(file, name), self._access.store
+        demo = (found := demo_in(file)) and self._demos.among(found, [item.run for item in items])
+        remarks, shipped = {}, demo and self._demos.shipped_as(demo)
+        for arrived in (item.run for item in items if item.run.id in store.ids(item.run.id)):
+            label, notes, remarks[arrived.id] = merge(stored := store.run(arrived.id), arrived)
+            store.annotate(stored.id, label=label, notes=notes, seen={"label": stored.label, "notes": stored.notes})
+        for run in (item.run for item in items if shipped and item.run.id not in remarks):
+            if (known := self._runs.get(run.id)).label == run.label and known.notes == run.notes:
+                remarks[run.id] = f"Run {run.id} and its demo ship with the workbench, so they were not stored again."
+        store.add([item for item in items if item.run.id not in remarks])
+        demo_id = shipped or (self._demos.save(demo) if demo else None)
+        return Imported([self._runs.get(item.run.id) for item in items], remarks, demo_id)
+
+    def export_format(self, name: str) -> str:
+        return str(Param("the format", str, None, tuple(EXPORT_FORMATS)).coerce(name))
+
+    def export(self, run_ids: Iterable[str], kind: str) -> bytes:
+        kind, runs = self.export_format(kind), {run.id: run for run in map(self._runs.get, run_ids)}
+        if not runs:
+            raise BadInput("Choose at least one run to export.")
+        if kind == "bundle":
+            return write_bundle(map(self._runs.bundled, runs))
+        subjects = [Subject(run, self._runs.recording(run.id), self._runs.log(run.id)) for run in runs.values()]
+        return write_export(subjects, kind)
+
+    def export_demo(self, demo_id: str) -> bytes:
+        demo = self._demos.get(demo_id)
+        return with_demo(self.export(demo.run_ids, "bundle"), demo)

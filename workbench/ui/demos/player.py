@@ -1,0 +1,137 @@
+"""A demo, one step at a time. The address holds the step, so each has a link."""
+
+import functools
+import re
+from collections.abc import Callable
+
+import streamlit as st
+
+from workbench.records.demo import Step, View
+from workbench.records.events import Regions
+from workbench.records.run import Run
+from workbench.ui.demos.cards import paragraphs
+from workbench.ui.history.compare import show_comparison
+from workbench.ui.result import regions, verdict
+from workbench.ui.result.timings import show_timings
+from workbench.ui.shell import links, words
+from workbench.ui.shell.markup import faint, notice, pill, show, tag
+from workbench.ui.shell.session import lab, read, reported
+from workbench.ui.timeline.chart import show_timeline
+
+
+def play(demo_id: str) -> None:
+    demo = lab().demos.get(demo_id)
+    asked = st.query_params.get("step", "1")
+    number = min(max(int(asked), 1), len(demo.steps)) if re.fullmatch("[0-9]{1,6}", asked) else 1
+    step = demo.steps[number - 1]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        show(tag("div", demo.title, style="name"))
+        _actions(demo_id)
+    _stepper(number, len(demo.steps))
+    notice("info", tag("div", step.title or f"Step {number}", style="headline"), *paragraphs(step.text))
+    _view(step)
+
+
+def _actions(demo_id: str) -> None:
+    demos = lab().demos
+    st.page_link(links.DEMOS, label="Link", icon=":material/link:", query_params={"demo": demo_id})
+    st.download_button(
+        "Export",
+        functools.partial(lab().exchange.export_demo, demo_id),
+        f"{demo_id}.wbz",
+        "application/zip",
+        icon=":material/download:",
+        help="One file with the demo and its runs, source code included. The Import page opens it, with no GPU.",
+        on_click="ignore",
+        key="demo-export",
+    )
+    if lab().read_only:
+        return
+    st.page_link(links.DEMOS, label="Edit a copy", icon=":material/edit:", query_params={"copy": demo_id})
+    if not demos.is_shipped(demo_id):
+        with st.popover("Delete", icon=":material/delete:"):
+            st.markdown("Its link will stop working. Its runs stay. This cannot be undone.")
+            if st.button("Delete for good", key="demo-delete"):
+                demos.delete(demo_id)
+                st.switch_page(links.DEMOS)
+
+
+def _stepper(number: int, count: int) -> None:
+    def button(label: str, to: int, key: str, *, primary: bool = False) -> None:
+        outside = not 1 <= to <= count
+        st.button(label, key, on_click=_go, args=(to,), type="primary" if primary else "secondary", disabled=outside)
+
+    with st.container(horizontal=True, vertical_alignment="center"):
+        button("Back", number - 1, "demo-back")
+        button("Next", number + 1, "demo-next", primary=True)
+        st.progress(number / count, f"Step {number} of {count}", width=260)
+
+
+def _go(number: int) -> None:
+    st.query_params["step"] = str(number)
+
+
+def _view(step: Step) -> None:
+    runs = [lab().runs.get(run_id) for run_id in step.run_ids]
+    if step.view == "compare":
+        return show_comparison(runs)
+    run = runs[0]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        facts = " · ".join(filter(None, (words.provenance(run), words.settings(run))))
+        show(tag("div", pill(*words.outcome(run)), tag("b", run.name), " ", run.label), faint(facts))
+        links.to_run(run.id, "Open the whole run")
+    _VIEWS[step.view](run)
+
+
+def _verdict(run: Run) -> None:
+    verdict.show_verdict(run)
+    verdict.show_findings(run.summary.findings)
+
+
+@st.fragment
+def _timeline(run: Run) -> None:
+    with reported():
+        if (timeline := read(run.id)[1]).empty:
+            st.caption("This run traced no GPU work.")
+        else:
+            show_timeline(timeline, run.id)
+
+
+def _checks(run: Run) -> None:
+    if run.summary.checks:
+        verdict.show_checks(run.summary.checks)
+    else:
+        st.caption("This run has no checks.")
+
+
+def _times(run: Run) -> None:
+    if run.summary.timings:
+        show_timings({"": run})
+    else:
+        st.caption("This run was not timed.")
+
+
+def _plan(run: Run) -> None:
+    if read(run.id)[0].last(Regions):
+        regions.show_run(run, controls=False)
+    else:
+        st.caption("This run has no plan. Only the `regions` mode makes one.")
+
+
+def _source(run: Run) -> None:
+    sources = read(run.id)[0].sources
+    for path, text in sources.items():
+        show(faint(f"{path}, as it was when it ran"))
+        st.code(text, "python", line_numbers=True)
+    if not sources:
+        st.caption("This run kept no source.")
+
+
+_VIEWS: dict[View, Callable[[Run], None]] = {
+    "verdict": _verdict,
+    "timeline": _timeline,
+    "checks": _checks,
+    "times": _times,
+    "plan": _plan,
+    "source": _source,
+}

@@ -1,0 +1,1 @@
+"""Files in, and files and links out."""

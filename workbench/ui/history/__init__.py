@@ -1,0 +1,1 @@
+"""Finding runs, and setting them side by side."""

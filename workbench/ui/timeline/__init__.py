@@ -1,0 +1,1 @@
+"""The interactive timeline, and the picture of the graph."""
