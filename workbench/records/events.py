@@ -107,6 +107,20 @@ class Window(Event, frozen=True):
     process: int = 0
 
 
+class StepRange(Event, frozen=True):
+    """The user has named the NVTX or record_function range that is one step."""
+
+    name: str
+
+
+class GraphsSkipped(Event, frozen=True):
+    """torch.compile was asked for CUDA graphs, and Inductor compiled a part without them."""
+
+    reason: str
+    file: str = ""  # where Inductor traced the cause to
+    line: int = 0
+
+
 class TraceEnd(Event, frozen=True):
     """The trace is whole, but for records that CUPTI lost and rows left out on purpose to bound its size."""
 

@@ -53,7 +53,7 @@ class Names:
     def adopt(self, table: Table, texts: Sequence[str]) -> Table:
         """Points the table's name columns, which index `texts`, at these names instead."""
         for column in NAME_COLUMNS:
-            if column in (table.dtype.names or ()):
+            if column in (table.dtype.names or ()) and table[column].any():
                 used, places = np.unique(table[column], return_inverse=True)
                 table[column] = np.array([self.index(texts[i]) for i in used], np.int32)[places]
         return table

@@ -38,6 +38,18 @@ class Launches(msgspec.Struct, frozen=True):
     dropped: int | None = None
 
 
+class Steps(msgspec.Struct, frozen=True):
+    """Medians over the steps of the main kind. With several processes, those of the slowest."""
+
+    count: int
+    median_us: float  # from one start to the next
+    busy_us: float  # the union of the GPU work that a step launched
+    outside_graphs_us: float  # the part of that which was launched outside graphs
+    graphed_us: float  # an estimate of the step as one graph
+    idle_us: float = 0.0
+    found_by: str = ""  # a range's name, or nothing for the repeating sequence of launches
+
+
 class Timing(msgspec.Struct, frozen=True):
     mode: str
     method: str
@@ -71,3 +83,4 @@ class Summary(msgspec.Struct, frozen=True):
     checks: list[Check] = []
     limits: list[str] = []  # what the evidence cannot show, and methods that could not run
     processes: list[ProcessInfo] = []
+    steps: Steps | None = None

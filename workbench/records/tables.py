@@ -1,6 +1,6 @@
 """The three columnar tables of a recording: GPU operations, host calls and named ranges.
 
-Times are nanoseconds on one clock. `name` and `kernel` index the recording's names, where 0 is the empty name.
+Times are nanoseconds on one clock. The `NAME_COLUMNS` index the recording's names, where 0 is the empty name.
 `site` is the id of a `Site`, and 0 where the line is not known. `process` is the number of a `Process`.
 """
 
@@ -55,6 +55,8 @@ OPS = np.dtype(
         ("block", "<i4", (3,)),
         ("bytes", "<i8"),
         ("process", "<i2"),
+        ("operator", "<i4"),  # like `site`, of the launch or else of its capture
+        ("module", "<i4"),
     ]
 )
 CALLS = np.dtype(
@@ -71,6 +73,9 @@ CALLS = np.dtype(
         ("prologue", "?"),  # made by the framework's replay function, ahead of the graph launch
         ("result", "<i4"),  # the CUDA error code
         ("process", "<i2"),
+        ("operator", "<i4"),  # the framework's operator that made the call
+        ("module", "<i4"),
+        ("shapes", "<i4"),  # of that operator's inputs
     ]
 )
 RANGES = np.dtype(
@@ -78,7 +83,7 @@ RANGES = np.dtype(
 )
 
 PROCESS_SHIFT = 32  # CUPTI's correlation ids have 32 bits. A trace of several processes numbers them above those
-NAME_COLUMNS = ("name", "kernel")
+NAME_COLUMNS = ("name", "kernel", "operator", "module", "shapes")
 
 
 def pack(table: Table) -> dict[str, bytes]:
