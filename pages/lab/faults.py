@@ -8,7 +8,8 @@ from workbench.ui.shell.session import lab
 st.title("Faults", anchor=False)
 st.caption("Each way that a CUDA graph goes wrong, as a broken step beside its repair. All were run on a real GPU.")
 if twins := lab().runs.gallery():
-    gallery.show_twins(gallery.pick_fault(twins))
+    if picked := gallery.pick_fault(twins):
+        gallery.show_twins(picked)
     st.header("Which defence catches which fault", anchor=False)
     gallery.show_defences(twins)
 else:

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from workbench.ui.exchange import files as exchange
+from workbench.ui.exchange import files
 
 st.title("Import", anchor=False)
 st.markdown("A profile that you already have gets the same timeline, launch accounting and findings. No GPU is needed.")
-exchange.show_upload()
+files.show_upload()
 st.header("What can be opened", anchor=False)
-exchange.show_sources()
+files.show_sources()

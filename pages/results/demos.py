@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from workbench.ui.demos import maker as demo_maker
+from workbench.ui.demos import maker
 from workbench.ui.demos.cards import show_demos
 from workbench.ui.demos.player import play
 from workbench.ui.shell.session import lab
@@ -11,10 +11,10 @@ if demo_id := st.query_params.get("demo"):
     play(demo_id)
 elif copied := st.query_params.get("copy"):
     st.title("Make a demo", anchor=False)
-    demo_maker.make_from_copy(copied)
+    maker.make_from_copy(copied)
 elif run_ids := st.query_params.get_all("run"):
     st.title("Make a demo", anchor=False)
-    demo_maker.make_from_runs(run_ids)
+    maker.make_from_runs(run_ids)
 else:
     st.title("Demos", anchor=False)
     st.caption(
@@ -23,4 +23,4 @@ else:
     show_demos(lab().demos.all())
     if not lab().read_only:
         st.header("Make your own", anchor=False)
-        demo_maker.pick_runs()
+        maker.pick_runs()

@@ -9,5 +9,3 @@ with st.container(horizontal=True, vertical_alignment="center", horizontal_align
     regions.plan_another()
 if run := regions.pick_run():
     regions.show_run(run)
-else:
-    st.info("No run has a plan yet. Plan an experiment above, or run one with the regions mode.")

@@ -11,7 +11,6 @@ from tests.formats.programs import SAMPLES
 from tests.recorded import bundle, events, summary
 from workbench.analysis.breakdown import breakdown
 from workbench.analysis.findings.timing import graph_against_eager
-from workbench.analysis.methods import speed_up_notes
 from workbench.analysis.timings import find, median_us
 from workbench.cli.main import app
 from workbench.records.events import Samples, Source
@@ -142,9 +141,3 @@ def test_two_traces_are_compared_by_the_kernels_of_a_replay(lab):
     assert [change.per_call for change in lab.runs.compare(ids[:2]).kernels] == [[1, 0], [1, 1]]
     fills = [change for change in lab.runs.compare(ids[2:]).kernels if "Fill" in change.name]
     assert [change.per_call for change in fills] == [[2]]
-
-
-@pytest.mark.parametrize(("name", "count"), [("tiny_dropout", 2), ("regions_resnet50", 0)])
-def test_only_the_caveats_that_apply_are_given(name, count):
-    graphed = [timing for timing in summary(name).timings if timing.mode != "eager"]
-    assert graphed and len(speed_up_notes(graphed)) == count

@@ -115,7 +115,7 @@ def test_runs_ticked_in_the_history_are_compared_and_a_row_opens_its_run(page, u
     compare = page.get_by_role("link", name="Compare ticked runs")
     expect(compare).to_have_attribute("href", re.compile("run=.*run="))
     compare.click()
-    expect(page.get_by_text("B graph", exact=True)).to_be_visible()
+    expect(page.get_by_text("B graph", exact=True).first).to_be_visible()
     assert all(run_id in page.url for run_id in ids)
 
     page.get_by_role("link", name="History").click()

@@ -44,14 +44,18 @@ def test_a_trace_is_uploaded_opened_and_exported(page, url, served_lab):
 
 def test_the_report_draws_its_charts_offline(page, lab, make_run, tmp_path):
     (traced,) = read_file(SAMPLES / "cute_dropped.json.gz", "trace")
-    run = lab.runs.add(make_run(), [*traced.events(), Samples("capture", "cupti", [1.0, 1.1, 1.2])])
+    run = lab.runs.add(
+        make_run(), [*traced.events(), Samples("capture", "cupti", [1.0, 1.1, 1.2]), Samples("eager", "cupti", [2.0])]
+    )
 
     asked = open_report(page, tmp_path / "report.html", lab.exchange.export([run.id], "html"))
 
     assert asked == [page.url]
-    expect(page.locator(".headline")).to_contain_text(run.summary.headline)
-    expect(page.locator(".finding")).to_contain_text("dropped-launch")
-    assert page.locator(".launches td").all_inner_texts() == ["5", "5", "0", "1"]
+    expect(page.locator(".wb-headline")).to_contain_text(run.summary.headline)
+    expect(page.locator("section .wb-card").first).to_contain_text("dropped-launch")
+    expect(page.get_by_text("Traced:").locator("..")).to_contain_text(
+        "5 operations inside graphs, 0 prologue kernels, 1 dropped"
+    )
     timeline, times = page.locator("figure svg").all()
     expect(timeline).to_contain_text("Missing from replay")
     expect(times).to_contain_text("untrusted")
@@ -63,7 +67,7 @@ def test_names_and_source_stay_text_in_the_report(page, lab, make_run, tmp_path)
     program = Program("( n").call("cudaLaunchKernel", [{"name": "<img src=x> & co"}]).do(")")
     program.call("cudaGraphLaunch", [{"name": MARKUP}])
     (item,) = read_file(program.chrome(), "trace")
-    events = [*item.events(), Source(MARKUP, MARKUP), Samples(MARKUP, MARKUP, [1.0])]
+    events = [*item.events(), Source(MARKUP, MARKUP), Samples(MARKUP, MARKUP, [1.0]), Samples("eager", "wall", [1.0])]
     run = lab.runs.add(make_run(name=MARKUP, label=MARKUP, notes=MARKUP), events, MARKUP)
 
     asked = open_report(page, tmp_path / "report.html", lab.exchange.export([run.id], "html"))

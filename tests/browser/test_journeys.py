@@ -46,7 +46,7 @@ def test_the_first_screen_says_what_a_dropped_launch_is_and_why_the_clocks_miss_
     fits(page)
 
     page.get_by_role("link", name="Compare it with the fixed graph").click()
-    expect(page.get_by_role("row", name="B graph")).to_contain_text("untrusted")
+    expect(page.get_by_role("row", name="wall B graph")).to_contain_text("untrusted")
     fits(page)
 
 
@@ -130,7 +130,7 @@ def test_last_weeks_run_is_found_among_hundreds_run_again_and_compared(page, url
     expect(pair).to_contain_text("The source of weekly changed between the runs")
     fits(page)
     pair.get_by_role("link", name="Compare them in full").click()
-    expect(page.get_by_role("row", name="B eager")).to_contain_text("A's time")
+    expect(page.get_by_role("row", name="wall B eager")).to_contain_text(re.compile(r"× \(.*\)"))
     again = served_lab.runs.find(name="weekly")[0]
     assert page.url.endswith(f"/compare?run=old&run={again.id}")
     assert path.read_text() in served_lab.runs.recording(again.id).sources.values()
@@ -154,4 +154,4 @@ def test_a_dropped_in_trace_gives_a_link_and_a_report_for_a_colleague(page, url,
     fits(page)
     page.context.set_offline(True)
     page.goto(report.as_uri())
-    expect(page.locator(".finding")).to_contain_text("dropped-launch")
+    expect(page.locator("section .wb-card").first).to_contain_text("dropped-launch")

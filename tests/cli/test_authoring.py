@@ -84,5 +84,5 @@ def test_rerun_runs_the_file_on_disk_and_compares(lab, make_run):
     after = lab.runs.find()[0]
     assert (result.exit_code, after.status, after.config) == (0, "done", config)
     assert "as it is now" in lab.runs.log(after.id)
-    assert f"{before.id} (baseline)" in result.stdout
+    assert f"run {before.id}" in result.stdout.partition("A (baseline)")[2].partition("B · ")[0]
     assert workbench("rerun", lab.runs.add(make_run(), []).id).exit_code == 2

@@ -87,8 +87,8 @@ def test_show_leads_with_the_verdict_and_keeps_text_as_text(lab, make_run, monke
     monkeypatch.setattr(analyser, "analyse", lambda recording: summary)
     run = lab.runs.add(make_run(label="[red]:smile:\x1b[2J", config=Config(experiment="a")), [], "a log\n")
     text = workbench("show", run.id[:6]).stdout
-    parts = ["unsound: Do not trust it.", "[red]:smile:?[2J", "a.py:2", "y[/b] = x[i]", "a fact", "Fix: Pass it."]
-    places = [text.index(part) for part in [*parts, "FAIL", "untrusted"]]
+    parts = ["unsound: Do not trust it.", "[red]:smile:?[2J", "a.py:2", "y[/b] = x[i]", "Fix: Pass it.", "a fact"]
+    places = [text.index(part) for part in [*parts, "✕ fail", "untrusted"]]
     assert places == sorted(places) and places[0] == 0
     assert "4.00×" not in text
     assert "[red]:smile:" in workbench("list").stdout

@@ -31,7 +31,7 @@ def test_plan_names_the_break_and_the_page_marks_another(lab, write_experiment):
     app = open_page(links.REGIONS, run=printed["id"])
     assert all(part in text(app) for part in ("2 regions and 2 eager steps", "masked.py:5", "indexes by a mask"))
     app.multiselect(key=f"unsafe-{printed['id']}").select("aten.sin")
-    press(app, "save-unsafe")
+    press(app, "config-save")
     assert lab.catalogue.load_config("masked-regions").unsafe == ("aten.sin",)
     list(while_running(press(app, "run-again")))
     assert "you marked it unsafe" in text(app)

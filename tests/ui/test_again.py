@@ -40,7 +40,7 @@ def test_an_unsound_run_gets_no_ratio_to_the_run_before_it(lab, keep):
     keep(demos.dropped(lab), "after", 1)
     pair = text(open_page(links.RESULT, run="after", before="before")).partition("Before")[2].partition("Fix:")[0]
     assert "untrusted" in pair
-    assert "× the time" not in pair
+    assert "×" not in pair.partition("Time ÷ before")[2].partition("dropped-launch")[0]
 
 
 def test_a_run_that_names_a_path_cannot_be_run_from_the_browser(lab, make_run, write_experiment):

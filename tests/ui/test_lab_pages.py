@@ -58,9 +58,9 @@ def test_compare_sets_five_modes_side_by_side_and_marks_what_is_mostly_floor(lab
     app = open_page(links.COMPARE, run=[demos.with_prologue(lab).id, *_ids("graph_modes")])
     page = text(app)
     assert all(row in page for row in ("A eager", "A graph", "B folded", "C regions", "D reduce-overhead"))
-    assert "faster" in page.partition("B folded")[2].partition("C eager")[0]
-    assert "mostly this clock's floor" in page
-    assert any("timed as the replay alone" in caption.value for caption in app.caption)
+    assert ") faster" in page.partition("wall B folded")[2].partition("C eager")[0]
+    assert "mostly floor" in page
+    assert "timed as the replay alone" in page
 
 
 def test_regions_asks_before_it_replaces_a_config(lab):

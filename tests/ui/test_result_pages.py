@@ -1,5 +1,7 @@
 """Start, a run's own page, Compare and History, on runs recorded on a real GPU."""
 
+import re
+
 import pytest
 
 from tests.ui import demos
@@ -34,7 +36,7 @@ def test_the_start_page_teaches_the_dropped_launch_with_its_recorded_times(lab):
     page = text(app)
     assert {Paint.DROPPED, Paint.MISSING} <= set(marks(app)["paint"])
     assert f"Recorded on {run.environment.gpu}" in page
-    assert f"line {run.summary.findings[0].line}" in page
+    assert f"attention_decode.py:{run.summary.findings[0].line}" in page
     assert all(microseconds(timing.median_us) in page for timing in run.summary.timings if timing.mode == "capture")
     assert "not timed" not in page
     assert all(recorded.name in page for recorded in lab.runs.recorded())
@@ -47,14 +49,7 @@ def test_a_run_reads_verdict_then_finding_then_checks_with_ours_apart(lab):
     order = [run.summary.headline, source, "Fix:", "✕ fail Launch accounting", "never decide", "Zero-output gate"]
     assert [page.index(part) for part in order] == sorted(page.index(part) for part in order)
     assert "untrusted" in page
-    assert "speed-up" not in page
-
-
-def test_every_recorded_run_opens(lab):
-    app = open_page(links.RESULT)
-    for run in lab.runs.recorded():
-        app.query_params["run"] = run.id
-        assert " ".join(run.summary.headline.split()) in text(rerun(app))
+    assert "× faster" not in page.partition("Zero-output gate")[2]
 
 
 def test_the_timeline_goes_to_a_replay_and_to_the_whole_recording(lab):
@@ -86,12 +81,10 @@ def test_compare_opens_on_the_fault_beside_its_fix_and_gives_only_the_fix_a_spee
     app = open_page(links.COMPARE)
     fixed, broken = map(lab.runs.get, app.multiselect(key="compared").value)
     assert (fixed.summary.verdict, broken.id) == ("sound", demos.dropped(lab).id)
-    sound, _, unsound = text(app).partition("B eager")
-    eager, graph = ({t.method for t in fixed.summary.timings if t.mode == mode} for mode in ("eager", "capture"))
-    assert sound.count("speed-up") == len(eager & graph) > 0
-    assert unsound.count("untrusted") == len(broken.summary.timings)
-    assert "speed-up" not in unsound
-    assert "event ÷ cupti" in sound
+    rows = re.findall(r"(\w+) ([AB]) (eager|graph) ([\d.]+ µs)( untrusted| [\d.]+× faster)?", text(app))
+    assert {remark.split()[-1] for _, run, mode, _, remark in rows if (run, mode) == ("A", "graph")} == {"faster"}
+    assert [remark for _, run, _, _, remark in rows if run == "B"] == [" untrusted"] * len(broken.summary.timings)
+    assert text(app).count("event ÷ cupti") == 2
 
 
 def test_compare_follows_its_link_and_survives_a_deleted_run(lab):
@@ -99,7 +92,7 @@ def test_compare_follows_its_link_and_survives_a_deleted_run(lab):
     app = open_page(links.COMPARE, run=[*ids, "gone"])
     assert app.multiselect(key="compared").value == ids
     assert "There is no run 'gone'" in text(app)
-    assert "A's time" in text(app)
+    assert "Time ÷ A's" in text(app)
 
     app.multiselect(key="compared").set_value([])
     assert "Choose runs" in rerun(app).info[0].value

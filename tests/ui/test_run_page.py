@@ -59,7 +59,7 @@ def test_a_run_shows_its_stages_and_then_its_verdict_and_times(app, lab, tmp_pat
     run = lab.runs.get(run_id(app))
     assert (run.status, run.config.params["row_count"]) == ("done", 7)
     assert run.summary.headline in text(app)
-    assert f"{run.summary.timings[0].count:,} samples" in text(app)
+    assert f"µs {run.summary.timings[0].count:,}" in text(app)
 
 
 def test_cancel_ends_the_run_and_the_next_one_shows_its_error_and_log(app, lab, tmp_path):

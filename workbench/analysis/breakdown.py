@@ -6,7 +6,6 @@ import msgspec
 
 from workbench.analysis.findings.timing import graph_against_eager
 from workbench.analysis.timings import EAGER, REPLAY_ALONE, median_us
-from workbench.analysis.words import count, microseconds
 from workbench.records.events import Costs, KernelTime, KernelTimes, Part
 from workbench.records.recording import Recording
 from workbench.records.summary import Summary
@@ -60,25 +59,6 @@ def breakdown(recording: Recording, summary: Summary) -> Breakdown:
         modes.append(ModeBreakdown(mode, trusted, _shares(recording, mode), cupti_us, kernels, *rates))
     sound = any(each.mode != EAGER and each.trusted for each in modes)
     return Breakdown(modes, costs.capture_us, costs.pool_bytes, _break_even(recording, costs) if sound else None)
-
-
-def figures(parts: Breakdown) -> list[list[str]]:
-    """Rows of a name, then a cell for each mode."""
-    modes = parts.modes
-    times = {name: [mode.shares_us.get(name) for mode in modes] for name in SHARES}
-    times |= {f"CUPTI {name}": [mode.cupti_us.get(name) for mode in modes] for name in CUPTI_PARTS.values()}
-    rates = {"GB/s": [mode.gb_per_s for mode in modes], "TFLOP/s": [mode.tflop_per_s for mode in modes]}
-    rows = [[name, *(microseconds(us) if us else "" for us in row)] for name, row in times.items()]
-    rows += [[unit, *(f"{x:,.{0 if x >= 100 else 2}f}" if x else "" for x in row)] for unit, row in rates.items()]
-    return [row for row in rows if any(row[1:])]
-
-
-def describe_costs(parts: Breakdown) -> str:
-    if parts.capture_us is None:
-        return ""
-    pool_mib, pays = (parts.pool_bytes or 0) / 2**20, parts.break_even_replays
-    costs = f"Capture took {parts.capture_us / 1000:,.1f} ms, and its pool holds {pool_mib:,.0f} MiB."
-    return costs + (f" It has paid for itself after {count(pays, 'replay')}." if pays else "")
 
 
 def _whole_us(recording: Recording, mode: str) -> float | None:

@@ -30,6 +30,7 @@ class Reading(msgspec.Struct, frozen=True):
     mostly_floor: bool = False  # over half of it is what this method reads for a kernel that does nothing
     with_copies_us: float | None = None  # the median with the inputs copied in first, where that was timed
     ratio_has_copies: bool = False  # `against_baseline` sets a replay with its input copies against a whole call
+    speedup_with_copies: float | None = None  # what the verdict goes by
 
 
 class KernelChange(msgspec.Struct, frozen=True):
@@ -76,12 +77,13 @@ def readings(runs: Sequence[Run], floors: Mapping[str, Floors] | None = None) ->
             eager, event, cupti = own.get((EAGER, method)), own.get((mode, "event")), own.get((mode, "cupti"))
             gain = ratio(timing, eager, same_process=True) if eager and mode != EAGER else None
             floor = floor_us.get((mode, method)) or floor_us.get(("capture", method), 0.0)
+            cupti_us = cupti.median_us if cupti and cupti.trusted else 0.0
             rows.append(
                 Reading(
                     run.id,
                     timing,
                     speedup=gain.value if gain else None,
-                    event_to_cupti=event.median_us / cupti.median_us if event and cupti and cupti.median_us else None,
+                    event_to_cupti=event.median_us / cupti_us if event and event.trusted and cupti_us else None,
                     mostly_floor=floor > timing.median_us / 2,
                 )
             )
@@ -115,7 +117,8 @@ def _whole_call(timing: Timing, recording: Recording) -> Timing | None:
 
 def _with_copies(reading: Reading, recording: Recording) -> Reading:
     copies_us = median_us(recording, reading.timing.mode, reading.timing.method, "with-copies")
-    return msgspec.structs.replace(reading, with_copies_us=copies_us)
+    gain = reading.speedup * reading.timing.median_us / copies_us if reading.speedup and copies_us else None
+    return msgspec.structs.replace(reading, with_copies_us=copies_us, speedup_with_copies=gain)
 
 
 def with_observed_spread(run: Run, repeats: Sequence[Run]) -> Run:

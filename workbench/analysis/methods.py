@@ -1,10 +1,6 @@
 """What each timing method includes, and when to believe it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-from workbench.analysis.timings import REPLAY_ALONE
-from workbench.records.summary import Timing
 
 
 @dataclass(frozen=True)
@@ -43,13 +39,3 @@ METHOD_NOTES = {
         "For GPU time with a warm cache, and only if the step captures soundly.",
     ),
 }
-
-
-def speed_up_notes(timings: Sequence[Timing]) -> list[str]:
-    """What to bear in mind about the speed-ups of these timings."""
-    notes = []
-    if any(timing.mode in REPLAY_ALONE for timing in timings):
-        notes.append("A speed-up here is of the replay alone; the verdict's adds the input copies.")
-    if any(timing.method == "cupti" for timing in timings):
-        notes.append("By cupti a speed-up also counts the gaps between launches, which tracing stretches.")
-    return notes

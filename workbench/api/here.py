@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from workbench.api.display import finding_text
 from workbench.api.results import LocalResult
+from workbench.formats.rendering.terminal import as_text, render
 from workbench.jobs.job import new_id
 from workbench.records.config import Config
 from workbench.records.errors import BadInput, DroppedLaunch
 from workbench.records.events import RunKind
 from workbench.records.run import Run
+from workbench.views.verdict import finding_cards
 
 
 def check(build: Callable[..., Any], /, **params: Any) -> LocalResult:
@@ -55,7 +56,9 @@ def watch(*, strict: bool = False) -> Iterator[LocalResult]:
             nonlocal raised
             if (dropped := result.launches.dropped or 0) > raised:
                 raised = dropped
-                raise DroppedLaunch("\n".join(finding_text(f) for f in result.findings if f.code == "dropped-launch"))
+                raise DroppedLaunch(
+                    as_text(render(finding_cards([f for f in result.findings if f.code == "dropped-launch"])))
+                )
 
         with watch_here(result._emit, refuse_drops if strict else None):
             yield result

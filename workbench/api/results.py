@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from workbench.analysis.comparison import Reading
 from workbench.analysis.summary import analyse
-from workbench.api.display import as_html, as_text
+from workbench.formats.rendering.terminal import as_text, render_document
 from workbench.records.events import Environment, Event
 from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.records.summary import Check, Finding, Launches, Summary, Timing, Verdict
+from workbench.views.run import run_json, run_view
+from workbench.views.subject import Subject
 
 if TYPE_CHECKING:
     import altair as alt
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 class Result:
     """A run with its evidence. Print it for the verdict and the findings."""
 
-    def __init__(self, run: Run, load: Callable[[], Recording]) -> None:
+    def __init__(self, run: Run, load: Callable[[], Subject]) -> None:
         self._run, self._load = run, load
 
     @property
@@ -30,7 +33,7 @@ class Result:
 
     @property
     def recording(self) -> Recording:
-        return self._load()
+        return self._load().recording
 
     @property
     def id(self) -> str:
@@ -62,7 +65,10 @@ class Result:
 
     @property
     def timings(self) -> "pd.DataFrame":
-        return frame(self._summary.timings, Timing)
+        """With each one's time with input copies, and its speed-ups."""
+        more = ["with_copies_us", "speedup", "speedup_with_copies", "mostly_floor"]
+        readings = self._load().readings
+        return frame([each.timing for each in readings], Timing).join(frame(readings, Reading)[more])
 
     @property
     def checks(self) -> "pd.DataFrame":
@@ -82,25 +88,26 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """What the command line's `--json` prints."""
-        return self.run.to_json()
+        return run_json(self._load())
 
     @property
     def _summary(self) -> Summary:
         return self.run.summary
 
     def __repr__(self) -> str:
-        return as_text(self.run)
+        return as_text(render_document(run_view(self._load())))
 
     def _repr_html_(self) -> str:
-        drawn = len(self.recording.ops) or len(self.recording.calls)
-        return as_html(self.run, self.timeline() if drawn else None)
+        from workbench.api.display import as_html
+
+        return as_html(run_view(self._load()))
 
 
 class LocalResult(Result):
     """The result of a check or a watch in this process. It is in no store until it is saved."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(run, self._caught_up)
+        super().__init__(run, lambda: Subject(self.run, self._caught_up()))
         self._events: list[Event] = []
         self._recording, self._analysed = Recording(), 0
 
@@ -116,7 +123,7 @@ class LocalResult(Result):
 
     @property
     def run(self) -> Run:
-        if (recording := self.recording).length != self._analysed:
+        if (recording := self._caught_up()).length != self._analysed:
             self._analysed = recording.length
             self._end(summary=analyse(recording), environment=recording.last(Environment) or Environment())
         return self._run

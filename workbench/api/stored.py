@@ -15,12 +15,15 @@ from workbench.api.results import Result, frame
 from workbench.catalogue.experiments import absolute
 from workbench.files import save
 from workbench.formats.exports.kinds import format_by_suffix
+from workbench.formats.rendering.terminal import as_text, render_document
 from workbench.lab import Lab
 from workbench.records.config import Config
 from workbench.records.errors import BadInput
-from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.records.text import printable
+from workbench.views.blocks import Document
+from workbench.views.comparison import SideBySide, comparison_view
+from workbench.views.subject import Subject
 
 Runs = str | Result | Iterable[str | Result]
 _FILTERS = ("name", "verdict", "finding", "status", "kind", "gpu", "text", "sweep", "since", "until", "limit", "offset")
@@ -83,10 +86,7 @@ def runs(*, recorded: bool = False, **filters: Any) -> pd.DataFrame:
     return pd.DataFrame([_row(each) for each in found], columns=list(_RUN_COLUMNS))
 
 
-_DETAILS = ["low_us", "high_us", "p25_us", "p75_us", "spread_us", "device_us", "pace_us"]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Compared:
     """`timings` has a row for each run, mode and method, with its ratio to the baseline."""
 
@@ -94,17 +94,22 @@ class Compared:
     settings: pd.DataFrame
     kernels: pd.DataFrame
     warnings: list[str]
+    _view: Document
+
+    def __repr__(self) -> str:
+        return as_text(render_document(self._view))
 
     def _repr_html_(self) -> str:
-        shown = self.timings.drop(columns=_DETAILS, errors="ignore")
-        tables = pd.DataFrame({"warning": self.warnings}), self.settings, shown
-        return "".join(table.to_html(na_rep="", float_format="{:.2f}".format) for table in tables if len(table))
+        from workbench.api.display import as_html  # with Altair, which takes a second to import
+
+        return as_html(self._view)
 
 
 def compare(*results: Runs) -> Compared:
     """Stored runs side by side. The first is the baseline."""
     with Lab() as lab:
-        comparison = lab.runs.compare(_ids(results))
+        comparison = lab.runs.compare(ids := _ids(results))
+        view = comparison_view(SideBySide(list(map(lab.runs.get, ids)), comparison))
     rows = []
     for reading in comparison.readings:
         fields, ratio = msgspec.structs.asdict(reading), reading.against_baseline
@@ -113,7 +118,7 @@ def compare(*results: Runs) -> Compared:
         ratios = dict(zip(("ratio", "ratio_low", "ratio_high", "outcome"), against or (None,) * 4, strict=True))
         rows.append({"run": reading.run} | msgspec.structs.asdict(reading.timing) | fields | ratios)
     settings = pd.DataFrame(comparison.settings, index=comparison.runs).T
-    return Compared(pd.DataFrame(rows), settings, frame(comparison.kernels, KernelChange), comparison.warnings)
+    return Compared(pd.DataFrame(rows), settings, frame(comparison.kernels, KernelChange), comparison.warnings, view)
 
 
 def _ids(results: Iterable[Runs]) -> list[str]:
@@ -125,9 +130,9 @@ def _result(found: Run, store: str | os.PathLike[str] | None = None) -> Result:
     store = store or os.environ.get("WORKBENCH_STORE")
 
     @functools.cache
-    def load() -> Recording:
+    def load() -> Subject:
         with Lab(store) as lab:
-            return lab.runs.recording(found.id)
+            return lab.runs.subject(found)
 
     return Result(found, load)
 

@@ -59,8 +59,7 @@ def parse_config(data: bytes) -> Config:
 
 
 def dump_config(config: Config) -> str:
-    settings = config.model_dump(mode="json", exclude=None if config.unsafe else {"unsafe"})
-    return tomli_w.dumps({key: value for key, value in settings.items() if value != {}})
+    return tomli_w.dumps(config.to_toml())
 
 
 def save_config(name: str, config: Config, *, overwrite: bool = False) -> Path:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from workbench.analysis.breakdown import SHARES, Breakdown
 from workbench.charts import palette
-from workbench.charts.timings import mode_name
+from workbench.views.words import mode_name
 
 _COLOURS = {
     "input copies": "#b45309",

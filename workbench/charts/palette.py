@@ -12,6 +12,7 @@ INK = "currentColor"  # the page's own text colour, whatever its theme
 # A canvas draws INK as black. These suit a light and a dark page, and still read if the theme changes under them.
 CANVAS_INKS = "#535b69", "#aab1bd"
 
+CALLS = {"eager": EAGER, "graph": GRAPH}
 PAINTS = {
     Paint.EAGER: EAGER,
     Paint.CAPTURED: CAPTURED,

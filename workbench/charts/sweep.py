@@ -1,24 +1,29 @@
-"""Eager against the graph across a swept parameter."""
+"""Eager's time, and the graph's if there is one, across a swept parameter."""
 
 import altair as alt
 import pandas as pd
 
 from workbench.analysis.sweeps import Curve
 from workbench.charts import palette
+from workbench.views.words import as_typed
 
 
 def sweep_chart(curve: Curve, parameter: str, method: str) -> alt.LayerChart:
     """Axes are linear, since the crossover is interpolated on the straight lines that are drawn."""
     numeric = not any(isinstance(point.value, str | bool) for point in curve.points)
     data = pd.DataFrame(
-        {"value": point.value if numeric else str(point.value), "kind": kind}
+        {"value": point.value if numeric else as_typed(point.value), "kind": kind}
         | {field: getattr(timing, field) for field in ("median_us", "p25_us", "p75_us", "trusted")}
         for point in curve.points
         for kind, timing in (("eager", point.eager), ("graph", point.graph))
         if timing
     )
-    colours = alt.Scale(domain=["eager", "graph"], range=[palette.EAGER, palette.GRAPH])
-    x = alt.X("value:Q" if numeric else "value:N", title=parameter, sort=None, axis=alt.Axis(labelAngle=0, tickCount=8))
+    colours = alt.Scale(domain=list(kinds := data["kind"].unique()), range=[palette.CALLS[kind] for kind in kinds])
+    axis = alt.Axis(labelAngle=0, tickCount=8)
+    if numeric:  # left to itself, Vega-Lite writes a lone value with six decimals, and halves of whole numbers
+        whole = all(isinstance(point.value, int) for point in curve.points)
+        axis = alt.Axis(tickCount=8, format=",d", tickMinStep=1) if whole else alt.Axis(tickCount=8, format=",~g")
+    x = alt.X("value:Q" if numeric else "value:N", title=parameter, sort=None, axis=axis)
     base = alt.Chart(data).encode(
         x=x, color=alt.Color("kind:N", scale=colours, legend=alt.Legend(orient="bottom", title=None))
     )

@@ -47,7 +47,10 @@ class _Frame:
 def timeline_chart(recording: Recording, view: View | None = None, width: int = 900) -> alt.LayerChart:
     """A recording as a chart that holds its own data, for a notebook or a report."""
     timeline = Timeline(recording)
-    view = view or timeline.opening()
+    return scene_chart(timeline, view or timeline.opening(), width)
+
+
+def scene_chart(timeline: Timeline, view: View, width: int) -> alt.LayerChart:
     scene = timeline.scene(view)
     tables = _tables(view, scene)
     datasets = {name: table.to_dict("records") for name, table in tables.items()}

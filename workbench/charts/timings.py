@@ -9,13 +9,10 @@ from workbench.analysis.timings import EAGER
 from workbench.analysis.words import microseconds
 from workbench.charts import palette
 from workbench.records.summary import Timing
+from workbench.views.words import mode_name
 
 _ROW_PX = 19
 _HEADROOM = 1.35  # for the text after the longest bar
-
-
-def mode_name(mode: str) -> str:
-    return "graph" if mode == "capture" else mode
 
 
 def timings_chart(timings: Mapping[str, Sequence[Timing]]) -> alt.LayerChart:
@@ -26,7 +23,7 @@ def timings_chart(timings: Mapping[str, Sequence[Timing]]) -> alt.LayerChart:
         y=alt.Y("method:N", sort=None, title="Method", scale=alt.Scale(paddingInner=0.2)),
         yOffset=alt.YOffset("series:N", sort=None, scale=alt.Scale(type="point", padding=0.5)),
     )
-    colours = alt.Scale(domain=["eager", "graph"], range=[palette.EAGER, palette.GRAPH])
+    colours = alt.Scale(domain=list(kinds := rows["kind"].unique()), range=[palette.CALLS[kind] for kind in kinds])
     legend = alt.Legend(orient="bottom", title=None, symbolOpacity=1, offset=8)
     bars = base.mark_bar(
         size=_ROW_PX - 4, fillOpacity=alt.ExprRef("datum.trusted ? 0.75 : 0.15"), strokeWidth=1

@@ -30,7 +30,7 @@ def new(
 
 def experiments(as_json: AsJson = False) -> None:
     """List the experiments that can be run, with their parameters."""
-    from workbench.cli.report import plain, table
+    from workbench.formats.rendering.terminal import plain, table
 
     with Lab() as lab:
         found = lab.catalogue.experiments()

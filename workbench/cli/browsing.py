@@ -5,7 +5,6 @@ from typing import Annotated, Any, get_args
 import typer
 
 from workbench.catalogue.params import Param
-from workbench.cli import console
 from workbench.cli.console import AsJson, print_json, tell
 from workbench.lab import Lab
 from workbench.records.errors import BadInput
@@ -61,7 +60,7 @@ def list_runs(
         return tell("No run matches. Leave out a filter, or search for fewer words.")
     if not runs:
         return tell("No runs. Make one with `workbench run`, or see the demos with `workbench list --recorded`.")
-    console.show(report.run_table(runs))
+    report.print_runs(runs)
     if total > len(runs):
         tell(f"The newest {len(runs):,} of {total:,}. --limit shows more.")
 
@@ -80,13 +79,13 @@ def show(
 ) -> None:
     """Show a run's verdict, findings, checks and times."""
     from workbench.cli import report
-    from workbench.cli.details import detailed_json, detailed_report
+    from workbench.views.run import run_json
 
     with Lab() as lab:
         run = lab.runs.get(run_id)
         if as_json:
-            print_json(detailed_json(lab, run) | ({"log": lab.runs.log(run.id)} if log else {}))
+            print_json(run_json(lab.runs.subject(run)) | ({"log": lab.runs.log(run.id)} if log else {}))
         elif log:
             print(printable(lab.runs.log(run.id).replace("\r\n", "\n").replace("\r", "\n")), end="")
         else:
-            console.show(*report.run_report(run, recorded=lab.runs.is_recorded(run.id)), *detailed_report(lab, run))
+            report.print_run(lab, run)

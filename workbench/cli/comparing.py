@@ -28,7 +28,7 @@ def compare(
     import msgspec
 
     from workbench.analysis.gate import Gate, gate
-    from workbench.cli.timing_report import comparison_report
+    from workbench.cli import report
 
     if len(run_ids) < 2:
         raise BadInput("Give at least two runs: the baseline first. `workbench list` shows their ids.")
@@ -45,7 +45,7 @@ def compare(
     if as_json:
         print_json(msgspec.structs.asdict(comparison) | msgspec.structs.asdict(outcome))
     else:
-        show(*comparison_report(runs, comparison))
+        report.print_comparison(runs, comparison)
     for doubt in outcome.doubts:
         tell(f"Cannot tell: {doubt}")
     for failure in outcome.failures:
@@ -65,7 +65,6 @@ def rerun(
 ) -> None:
     """Run a run again, and compare the two. It runs the experiment as it is on disk now."""
     from workbench.cli import report
-    from workbench.cli.timing_report import comparison_report
 
     with Lab() as lab:
         before = lab.runs.get(run_id)
@@ -78,9 +77,9 @@ def rerun(
         (after,) = follow(lab, lab.jobs.submit(config, label, terminal=terminal_for(as_json)))
         if as_json or after.status != "done":
             conclude(lab, [after], as_json=as_json)
-        show(
-            *report.run_report(after), "", *comparison_report([before, after], lab.runs.compare([before.id, after.id]))
-        )
+        report.print_run(lab, after)
+        show("")
+        report.print_comparison([before, after], lab.runs.compare([before.id, after.id]))
     raise typer.Exit(after.exit_code)
 
 

@@ -19,7 +19,7 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="As `workbench demo list`
 @explained
 def list_demos(as_json: AsJson = False) -> None:
     """List the stored and the shipped demos."""
-    from workbench.cli.report import plain, table
+    from workbench.formats.rendering.terminal import plain, table
 
     with Lab() as lab:
         demos = lab.demos.all()

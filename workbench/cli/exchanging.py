@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from workbench.catalogue.experiments import absolute
-from workbench.cli.console import AsJson, print_json, show, tell
+from workbench.cli.console import AsJson, print_json, tell
 from workbench.files import save
 from workbench.formats.exports.kinds import EXPORT_FORMATS, format_by_suffix
 from workbench.lab import Lab
@@ -26,12 +26,12 @@ def import_file(
             tell(remark)
         if demo_id := runs.demo_id:
             tell(f"To play its demo, start `workbench app` and open /demos?demo={demo_id}")
-    if as_json:
-        print_json(runs[0].to_json() if len(runs) == 1 else [run.to_json() for run in runs])
-    elif len(runs) == 1:
-        show(*report.run_report(runs[0]))
-    else:
-        show(report.run_table(runs))
+        if as_json:
+            print_json(runs[0].to_json() if len(runs) == 1 else [run.to_json() for run in runs])
+        elif len(runs) == 1:
+            report.print_run(lab, runs[0])
+        else:
+            report.print_runs(runs)
 
 
 def export(

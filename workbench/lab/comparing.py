@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.analysis.calibration import floors
-from workbench.analysis.comparison import Comparison, compare, with_observed_spread
+from workbench.analysis.comparison import Comparison, Floors, compare, with_observed_spread
 from workbench.records.errors import BadInput
 from workbench.records.recording import Recording
 from workbench.records.run import Run
@@ -17,12 +17,16 @@ def compare_runs(
 ) -> Comparison:
     if not runs:
         raise BadInput("Choose at least one run to compare.")
-    timed_on = {run.environment.gpu for run in runs if run.summary.timings}
-    calibrations = {name: newest_calibration(name, store, shipped) for name in timed_on if name}
-    by_gpu = {name: floors(found[0].recording(found[1].id)) for name, found in calibrations.items() if found}
     if len(runs) > 1:
         runs = [with_observed_spread(run, _repeats(store, run, own)) for run, own in zip(runs, recordings, strict=True)]
-    return compare(runs, recordings, by_gpu)
+    return compare(runs, recordings, floors_for(runs, store, shipped))
+
+
+def floors_for(runs: Sequence[Run], *sources: RunSource) -> dict[str, Floors]:
+    """By each GPU on which one of these runs was timed."""
+    timed_on = {run.environment.gpu for run in runs if run.summary.timings}
+    calibrations = {name: newest_calibration(name, *sources) for name in timed_on if name}
+    return {name: floors(found[0].recording(found[1].id)) for name, found in calibrations.items() if found}
 
 
 def newest_calibration(gpu_name: str | None, *sources: RunSource) -> tuple[RunSource, Run] | None:

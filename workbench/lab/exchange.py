@@ -10,7 +10,6 @@ from workbench.formats.bundle import write_bundle
 from workbench.formats.demo import demo_in, with_demo
 from workbench.formats.exporting import write_export
 from workbench.formats.exports.kinds import EXPORT_FORMATS
-from workbench.formats.exports.subject import Subject
 from workbench.formats.importing import read_file
 from workbench.lab.access import Access, Part, writes
 from workbench.lab.demos import Demos
@@ -18,6 +17,7 @@ from workbench.lab.merging import merge
 from workbench.lab.runs import Runs
 from workbench.records.errors import BadInput
 from workbench.records.run import Run
+from workbench.views.comparison import MOST_COMPARED
 
 
 class Imported(list[Run]):
@@ -58,8 +58,9 @@ class Exchange(Part):
             raise BadInput("Choose at least one run to export.")
         if kind == "bundle":
             return write_bundle(map(self._runs.bundled, runs))
-        subjects = [Subject(run, self._runs.recording(run.id), self._runs.log(run.id)) for run in runs.values()]
-        return write_export(subjects, kind)
+        compared = kind == "html" and 1 < len(runs) <= MOST_COMPARED
+        comparison = self._runs.compare(list(runs)) if compared else None
+        return write_export(list(map(self._runs.subject, runs.values())), kind, comparison)
 
     def export_demo(self, demo_id: str) -> bytes:
         demo = self._demos.get(demo_id)

@@ -10,13 +10,14 @@ from workbench.catalogue import folders
 from workbench.formats.bundle import BundledRun
 from workbench.jobs.runner import Runner
 from workbench.lab.access import Access, Part, writes
-from workbench.lab.comparing import compare_runs, newest_calibration
+from workbench.lab.comparing import compare_runs, floors_for, newest_calibration
 from workbench.records.errors import BadInput
 from workbench.records.events import Event
 from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.store.recorded import recorded
 from workbench.store.source import Query, RunSource
+from workbench.views.subject import Subject
 
 _FOLLOW_S = 0.04
 
@@ -48,6 +49,10 @@ class Runs(Part):
         """Stored runs, newest first, by the fields of a `Query`."""
         return [self._runner.unstored(run.id) or run for run in self._store.runs(Query(**filters), limit, offset)]
 
+    def outlines(self, *, limit: int | None = None, **filters: Any) -> list[Run]:
+        """As `find`, but quicker, and with no summaries."""
+        return self._store.outlines(Query(**filters), limit)
+
     def count(self, **filters: Any) -> int:
         return self._store.count(Query(**filters))
 
@@ -68,6 +73,10 @@ class Runs(Part):
     def is_recorded(self, run_id: str) -> bool:
         return self._find(run_id)[0] is not self._store
 
+    def ships(self, run_id: str) -> bool:
+        """Whether a recorded run has this whole id, even if the store has a copy of it too."""
+        return any(run_id in recorded(folder).ids(run_id) for folder in (folders.DEMOS, folders.GALLERY))
+
     def recording(self, run_id: str, known: Recording | None = None) -> Recording:
         """Given what an earlier call returned, it reads only the chunks that are new."""
         source, run_id = self._find(run_id)
@@ -76,6 +85,16 @@ class Runs(Part):
     def log(self, run_id: str) -> str:
         source, run_id = self._find(run_id)
         return source.log(run_id)
+
+    def subject(self, run: Run, recording: Recording | None = None) -> Subject:
+        """The run with all that its view is made from. One that the store would not take has only its summary."""
+        if self._runner.unstored(run.id):
+            return Subject(run, Recording())
+        source, _ = self._find(run.id)
+        floors = floors_for([run], self._store, recorded(folders.DEMOS)) if run.summary.timings else {}
+        return Subject(
+            run, recording or source.recording(run.id), source.log(run.id), floors, source is not self._store
+        )
 
     def bundled(self, run_id: str) -> BundledRun:
         source, run_id = self._find(run_id)

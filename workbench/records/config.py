@@ -1,7 +1,7 @@
 """What to run and how. A config is data and never holds code."""
 
 import itertools
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -33,6 +33,10 @@ class Config(BaseModel):
     @property
     def needs_gpu(self) -> bool:
         return self.graph != "off" or any(method not in WALL_METHODS for method in self.methods)
+
+    def to_toml(self) -> dict[str, Any]:
+        """Its keys as a file has them: without what is empty and optional."""
+        return {k: v for k, v in self.model_dump(mode="json").items() if v or k not in ("unsafe", "params", "sweep")}
 
     def points(self) -> list["Config"]:
         """One config for each combination of the sweep; this config alone if there is no sweep."""

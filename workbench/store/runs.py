@@ -154,9 +154,16 @@ class Store(RunSource):
 
     def runs(self, query: Query, limit: int | None = None, offset: int = 0) -> list[Run]:
         """Newest first."""
+        return list(map(self._to_run, self._newest(query, limit, offset)))
+
+    def outlines(self, query: Query, limit: int | None = None) -> list[Run]:
+        """The same with no summaries, any of which may cost an analysis."""
+        return [rows.to_run(row, Summary()) for row in self._newest(query, limit, 0)]
+
+    def _newest(self, query: Query, limit: int | None, offset: int) -> Sequence[Any]:
         order = (runs.c[name].desc() for name in dict.fromkeys((query.time_column, "created_at", "id")))
         found = sa.select(runs).where(*self._conditions(query)).order_by(*order).limit(limit).offset(offset)
-        return [self._to_run(row) for row in self._database.rows(found)]
+        return self._database.rows(found)
 
     def count(self, query: Query) -> int:
         counted = sa.select(sa.func.count()).select_from(runs).where(*self._conditions(query))

@@ -9,12 +9,12 @@ import numpy as np
 
 from workbench.analysis.accounting import Role, account
 from workbench.analysis.names import demangle
-from workbench.formats.exports.subject import Subject
 from workbench.formats.traces.own import RANGE_KINDS, Extras
 from workbench.records.errors import BadInput
 from workbench.records.events import Limit, Stray, TraceEnd
 from workbench.records.summary import Finding
 from workbench.records.tables import CallKind, OpKind, Table
+from workbench.views.subject import Subject
 
 _Event = dict[str, Any]
 _FINDINGS, _HOST, _FIRST_GPU = 1, 2, 10  # process ids, in the order shown

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from workbench.analysis.timings import EAGER
-from workbench.formats.exports.subject import Subject
 from workbench.records.events import Agreement, Problem
 from workbench.records.run import Run
 from workbench.records.summary import Timing
+from workbench.views.subject import Subject
 
 _LOG_CHARACTERS = 20_000
 _NOT_MEASURED = "NaN"  # as its models write it. Left out, an error would read as zero

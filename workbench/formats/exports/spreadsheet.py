@@ -11,15 +11,17 @@ from workbench.analysis.accounting import Role, account
 from workbench.analysis.calibration import calibration
 from workbench.analysis.names import shorten
 from workbench.analysis.timeline.captions import op_name
-from workbench.formats.exports.subject import Subject
 from workbench.records.tables import OpKind
 from workbench.records.text import printable_line
+from workbench.views import words
+from workbench.views.subject import Subject
 
 COLUMNS = (
     *("run", "experiment", "settings", "gpu", "verdict", "record", "name", "kind", "message", "source"),
     *("replays", "in_graph", "prologue", "dropped"),
     *("mode", "method", "median_us", "low_us", "high_us", "p25_us", "p75_us", "count", "trusted"),
     *("role", "device", "stream", "start_us", "duration_us", "spin_us"),
+    *("with_copies_us", "speedup", "speedup_with_copies", "mostly_floor"),
 )
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _Row = dict[str, object]
@@ -31,7 +33,7 @@ def write_csv(subjects: Iterable[Subject]) -> bytes:
     writer.writeheader()
     for subject in subjects:
         run = subject.run
-        shared = {"run": run.id, "experiment": run.name, "settings": subject.settings, "gpu": run.environment.gpu}
+        shared = {"run": run.id, "experiment": run.name, "settings": words.settings(run), "gpu": run.environment.gpu}
         shared["verdict"] = run.summary.verdict
         writer.writerows({key: _cell(value) for key, value in (shared | row).items()} for row in _rows(subject))
     return text.getvalue().encode(errors="replace")
@@ -58,8 +60,8 @@ def _rows(subject: Subject) -> Iterator[_Row]:
             "message": finding.message,
             "source": source,
         }
-    for timing in summary.timings:
-        yield {"record": "timing", **msgspec.structs.asdict(timing)}
+    for reading in subject.readings:
+        yield {"record": "timing", **msgspec.structs.asdict(reading), **msgspec.structs.asdict(reading.timing)}
     for point in (point for row in calibration(subject.recording) for point in row.points):
         yield {"record": "timing", "spin_us": point.spin_us, **msgspec.structs.asdict(point.timing)}
     yield from _operations(subject)

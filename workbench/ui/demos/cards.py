@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import streamlit as st
 
 from workbench.analysis.words import count
+from workbench.formats.rendering.markup import faint, quoting, tag
 from workbench.records.demo import Demo
 from workbench.ui.shell import links
-from workbench.ui.shell.markup import faint, quoting, show, tag
+from workbench.ui.shell.markup import show
 from workbench.ui.shell.session import lab
 
 

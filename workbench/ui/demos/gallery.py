@@ -6,24 +6,25 @@ import streamlit as st
 
 from workbench.analysis.catalogue import CATALOGUE
 from workbench.analysis.gallery import OURS, Line, Twins
+from workbench.catalogue.text import suggestion
+from workbench.formats.rendering.markup import Html, faint, pill, table, tag
 from workbench.records.run import Run
-from workbench.ui.result import verdict
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import Html, Tone, faint, pill, show, table, tag
+from workbench.ui.shell import links
+from workbench.ui.shell.blocks import show_blocks
+from workbench.ui.shell.markup import notice, show
+from workbench.ui.shell.pickers import linked_choice
+from workbench.views import words
+from workbench.views.blocks import Tone
+from workbench.views.verdict import finding_cards
 
 
-def pick_fault(gallery: Mapping[str, Twins]) -> Twins:
-    linked = st.query_params.get("fault")
-    st.session_state["fault"] = linked if linked in gallery else next(iter(gallery))
+def pick_fault(gallery: Mapping[str, Twins]) -> Twins | None:
+    name = st.query_params.get("fault") or next(iter(gallery))
     labels = {name: f"{_codes(twins)}: {twins.description.splitlines()[0]}" for name, twins in gallery.items()}
-    name = st.selectbox(
-        "Fault",
-        labels,
-        format_func=labels.__getitem__,
-        key="fault",
-        on_change=lambda: st.query_params.update(fault=st.session_state["fault"]),
-    )
-    return gallery[name]
+    linked_choice("Fault", labels, "fault", name if name in gallery else None)
+    if name not in gallery:
+        notice("bad", f"There is no fault {name!r}. {suggestion(name, gallery)}")
+    return gallery.get(name)
 
 
 def show_twins(twins: Twins) -> None:
@@ -32,7 +33,7 @@ def show_twins(twins: Twins) -> None:
     for column, (title, run, tone), lines in zip(st.columns(2, gap="large"), sides, twins.steps, strict=True):
         with column:
             _twin(title, run, tone, lines)  # type: ignore[arg-type]
-    verdict.show_findings(twins.broken.summary.findings)
+    show_blocks(finding_cards(twins.broken.summary.findings), "fault")
 
 
 def _twin(title: str, run: Run, tone: Tone, lines: Sequence[Line]) -> None:

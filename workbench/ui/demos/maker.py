@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 import streamlit as st
 
+from workbench.formats.rendering.markup import faint
 from workbench.lab.drafts import draft_steps
 from workbench.records.demo import MAX_STEPS, MAX_TEXT, MAX_TITLE, VIEWS, Demo, Step
 from workbench.records.errors import BadInput, ReadOnly
-from workbench.ui.shell import drafts, links, words
-from workbench.ui.shell.markup import faint, show
+from workbench.ui.shell import drafts, links
+from workbench.ui.shell.markup import show
 from workbench.ui.shell.session import lab, reported
+from workbench.views import words
 
 _OFFERED = 100
 

@@ -2,21 +2,20 @@
 
 import functools
 import re
-from collections.abc import Callable
 
 import streamlit as st
 
-from workbench.records.demo import Step, View
-from workbench.records.events import Regions
-from workbench.records.run import Run
+from workbench.formats.rendering.markup import faint, pill, tag
+from workbench.records.demo import Step
 from workbench.ui.demos.cards import paragraphs
 from workbench.ui.history.compare import show_comparison
-from workbench.ui.result import regions, verdict
-from workbench.ui.result.timings import show_timings
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import faint, notice, pill, show, tag
-from workbench.ui.shell.session import lab, read, reported
-from workbench.ui.timeline.chart import show_timeline
+from workbench.ui.result.page import live_timeline
+from workbench.ui.shell import links
+from workbench.ui.shell.blocks import show_blocks
+from workbench.ui.shell.markup import notice, show
+from workbench.ui.shell.session import lab, read, view_of
+from workbench.views import words
+from workbench.views.details import source
 
 
 def play(demo_id: str) -> None:
@@ -77,61 +76,14 @@ def _view(step: Step) -> None:
         return show_comparison(runs)
     run = runs[0]
     with st.container(horizontal=True, vertical_alignment="center"):
-        facts = " · ".join(filter(None, (words.provenance(run), words.settings(run))))
-        show(tag("div", pill(*words.outcome(run)), tag("b", run.name), " ", run.label), faint(facts))
+        show(tag("div", pill(*words.outcome(run)), tag("b", run.name), " ", run.label), faint(words.facts(run)))
         links.to_run(run.id, "Open the whole run")
-    _VIEWS[step.view](run)
-
-
-def _verdict(run: Run) -> None:
-    verdict.show_verdict(run)
-    verdict.show_findings(run.summary.findings)
-
-
-@st.fragment
-def _timeline(run: Run) -> None:
-    with reported():
-        if (timeline := read(run.id)[1]).empty:
-            st.caption("This run traced no GPU work.")
-        else:
-            show_timeline(timeline, run.id)
-
-
-def _checks(run: Run) -> None:
-    if run.summary.checks:
-        verdict.show_checks(run.summary.checks)
+    view, key = view_of(run), f"{run.id}-{step.view}"
+    if step.view == "verdict":
+        show_blocks([*view.lead, *view.blocks_of("findings")], key)
+    elif step.view == "source":
+        show_blocks(source(lab().runs.subject(run, read(run.id)[0])), key)
+    elif blocks := view.blocks_of(step.view):
+        show_blocks(blocks, key, live_timeline)
     else:
-        st.caption("This run has no checks.")
-
-
-def _times(run: Run) -> None:
-    if run.summary.timings:
-        show_timings({"": run})
-    else:
-        st.caption("This run was not timed.")
-
-
-def _plan(run: Run) -> None:
-    if read(run.id)[0].last(Regions):
-        regions.show_run(run, controls=False)
-    else:
-        st.caption("This run has no plan. Only the `regions` mode makes one.")
-
-
-def _source(run: Run) -> None:
-    sources = read(run.id)[0].sources
-    for path, text in sources.items():
-        show(faint(f"{path}, as it was when it ran"))
-        st.code(text, "python", line_numbers=True)
-    if not sources:
-        st.caption("This run kept no source.")
-
-
-_VIEWS: dict[View, Callable[[Run], None]] = {
-    "verdict": _verdict,
-    "timeline": _timeline,
-    "checks": _checks,
-    "times": _times,
-    "plan": _plan,
-    "source": _source,
-}
+        st.caption(f"This run has no {step.view}.")

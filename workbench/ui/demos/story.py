@@ -6,13 +6,17 @@ import streamlit as st
 
 from workbench.analysis.timings import EAGER
 from workbench.analysis.words import microseconds
+from workbench.formats.rendering.markup import faint, pill, table, tag
 from workbench.records.run import Run
 from workbench.records.summary import Finding
-from workbench.ui.result.verdict import excerpt
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import faint, notice, pill, quoting, show, table, tag
+from workbench.ui.shell import links
+from workbench.ui.shell.blocks import show_blocks
+from workbench.ui.shell.markup import show
 from workbench.ui.shell.session import read, reported
 from workbench.ui.timeline.chart import draw
+from workbench.views import words
+from workbench.views.blocks import Card
+from workbench.views.verdict import where_and_fix
 
 _LEAD = "kernels/attention_decode"
 _CLOCKS = {"cupti": "CUPTI, the GPU's own trace", "event": "CUDA events", "wall": "the wall clock"}
@@ -90,9 +94,5 @@ def _replay_times(run: Run | None) -> dict[str, float]:
 
 def _cause(broken: Run, finding: Finding) -> None:
     st.subheader("The workbench names the line", anchor=False)
-    notice(
-        "bad",
-        tag("div", pill(*words.outcome(broken)), finding.message),
-        excerpt(finding),
-        tag("div", tag("b", "Fix: "), quoting(finding.fix)),
-    )
+    word, tone = words.outcome(broken)
+    show_blocks([Card(tone, word, text=finding.message, body=where_and_fix(finding))], "story")

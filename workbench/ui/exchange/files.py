@@ -7,14 +7,16 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from workbench.formats.exports.kinds import EXPORT_FORMATS
+from workbench.formats.rendering.markup import faint, pill, quoting, table, tag
 from workbench.lab.exchange import Imported
 from workbench.records.errors import WorkbenchError
 from workbench.records.run import Run
 from workbench.ui.demos.cards import show_demos
 from workbench.ui.exchange.share import share_menu
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import faint, notice, pill, quoting, show, table, tag
+from workbench.ui.shell import links
+from workbench.ui.shell.markup import notice, show
 from workbench.ui.shell.session import lab
+from workbench.views import words
 
 _LARGEST_UPLOAD_MB = 2048
 _BUTTON_PX = 170
@@ -72,7 +74,7 @@ def _imported(file: UploadedFile) -> Imported | str:
 
 def _show_imported(run: Run, key: str, remark: str) -> None:
     word, tone = words.outcome(run)
-    facts = faint(" · ".join(filter(None, (words.provenance(run), words.codes(run)))))
+    facts = faint(words.joined(words.provenance(run), words.codes(run)))
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         notice(
             tone,

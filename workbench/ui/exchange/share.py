@@ -7,8 +7,9 @@ from urllib.parse import urlencode, urljoin, urlsplit
 import streamlit as st
 
 from workbench.formats.exports.kinds import EXPORT_FORMATS
+from workbench.formats.rendering.markup import faint, quoting, tag
 from workbench.lab.exposure import is_loopback
-from workbench.ui.shell.markup import faint, quoting, show, tag
+from workbench.ui.shell.markup import show
 from workbench.ui.shell.session import lab
 
 _LOCAL = (

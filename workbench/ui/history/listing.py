@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import streamlit as st
 
 from workbench.analysis.sweeps import swept
+from workbench.formats.rendering.markup import faint, pill, tag
 from workbench.records.run import Run
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import faint, pill, show, tag
+from workbench.ui.shell import links
+from workbench.ui.shell.markup import show
+from workbench.views import words
 
 _MOST_POINTS_APART = 3  # a sweep over a few choices is about each one's verdict
 
@@ -22,7 +24,7 @@ def show_list(runs: Sequence[Run]) -> None:
             _row(points[0], f"A sweep of {len(points)} runs, over {' and '.join(swept(points))}.", "", points)
         else:
             for run in points:
-                _row(run, words.sentence(run), words.settings(run), [run])
+                _row(run, words.sentence(run), words.settings(run, brief=True), [run])
 
 
 def _row(run: Run, sentence: str, settings: str, points: Sequence[Run]) -> None:
@@ -31,7 +33,7 @@ def _row(run: Run, sentence: str, settings: str, points: Sequence[Run]) -> None:
         show(
             tag("div", *pills, tag("b", run.name), " ", run.label),
             tag("div", sentence),
-            faint(" · ".join(filter(None, (words.provenance(run), settings)))),
+            faint(words.joined(words.provenance(run), settings)),
         )
         links.to_run(run.id)
 

@@ -12,12 +12,13 @@ from workbench.analysis.comparison import main_mode
 from workbench.analysis.sweeps import swept
 from workbench.analysis.timings import REPLAY_ALONE
 from workbench.analysis.words import count, microseconds
+from workbench.formats.rendering.markup import COLOURS
 from workbench.records.run import Run
 from workbench.ui.exchange.files import export_menu
 from workbench.ui.launch.again import again_menu
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import COLOURS
+from workbench.ui.shell import links
 from workbench.ui.shell.session import lab
+from workbench.views import words
 
 _PAGE_ROWS = 50
 _DAY = timedelta(days=1)
@@ -124,7 +125,7 @@ def _row(run: Run, differing: list[str]) -> dict[str, object]:
         "Result": [words.outcome(run)[0]],
         "Label": run.label,
         "Findings": first + f" +{len(others)}" * bool(others),
-        "Settings": [each for each in words.settings(run, first=differing).split(", ") if each],
+        "Settings": [each for each in words.settings(run, first=differing, brief=True).split(", ") if each],
         "One call": _time(run),
         "GPU": re.sub(r"NVIDIA |GeForce |[- ](SXM|PCI[Ee]|\d+GB).*", "", run.environment.gpu or ""),
         "Id": run.id,

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from workbench.formats.rendering.markup import faint, quoting
 from workbench.lab.pairs import is_captured
 from workbench.records.config import Config
 from workbench.records.masking import masked_parameters
@@ -9,7 +10,7 @@ from workbench.records.run import Run
 from workbench.ui.launch import form
 from workbench.ui.launch.button import obstacle
 from workbench.ui.shell import links
-from workbench.ui.shell.markup import faint, quoting, show
+from workbench.ui.shell.markup import show
 from workbench.ui.shell.session import lab, reported
 from workbench.ui.shell.starting import start_once
 

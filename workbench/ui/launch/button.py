@@ -5,11 +5,12 @@ import re
 
 import streamlit as st
 
+from workbench.formats.rendering.markup import Html, faint, quoting, tag
 from workbench.lab import Experiment
 from workbench.records.config import Config
 from workbench.ui.history.listing import show_list
 from workbench.ui.launch import form, new_experiment
-from workbench.ui.shell.markup import Html, faint, notice, quoting, show, tag
+from workbench.ui.shell.markup import notice, show
 from workbench.ui.shell.session import lab, reported
 from workbench.ui.shell.starting import start_once
 

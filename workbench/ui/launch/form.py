@@ -9,12 +9,13 @@ from streamlit.delta_generator import DeltaGenerator
 from workbench.analysis.methods import METHOD_NOTES
 from workbench.analysis.sweeps import whole_sweep
 from workbench.catalogue.settings import join_values, split_values
+from workbench.formats.rendering.markup import faint
 from workbench.lab import Experiment, Param
 from workbench.records.config import GRAPH_MODES, METHODS, WALL_METHODS, Config, Value
 from workbench.records.errors import BadInput
 from workbench.ui.shell import drafts
 from workbench.ui.shell.drafts import remembered
-from workbench.ui.shell.markup import faint, show
+from workbench.ui.shell.markup import show
 from workbench.ui.shell.session import lab, reported
 
 _FIRST_EXPERIMENT = "kernels/attention_decode"

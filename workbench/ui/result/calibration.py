@@ -1,50 +1,39 @@
-"""A calibration: each timing method's floor and error."""
+"""The Clocks page: making a calibration, and asking one about a kernel."""
 
 import streamlit as st
 
-from workbench.analysis.calibration import calibration
-from workbench.analysis.methods import METHOD_NOTES
-from workbench.analysis.words import microseconds
-from workbench.charts.calibration import calibration_chart
-from workbench.records.recording import Recording
-from workbench.ui.shell.markup import faint, quoting, show, table, tag
-from workbench.ui.shell.session import lab, reported
+from workbench.formats.rendering.markup import faint, quoting
+from workbench.records.errors import BadInput
+from workbench.records.run import Run
+from workbench.ui.shell.markup import notice, show
+from workbench.ui.shell.session import lab, read, reported
 from workbench.ui.shell.starting import start_once
-
-_WAYS = {"eager": "Launched directly", "capture": "Replayed from a graph"}
+from workbench.views.calibration import advice_for
 
 
 def show_button() -> None:
     obstacle = "This app is read-only." if lab().read_only else lab().jobs.gpu_problem()
-    if st.button("Calibrate this GPU", key="calibrate", type="primary", disabled=bool(obstacle)):
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        pressed = st.button("Calibrate this GPU", key="calibrate", type="primary", disabled=bool(obstacle))
+        if obstacle:
+            show(faint(quoting(obstacle)))
+    if pressed:
         with reported():
             st.query_params["run"] = start_once("calibration", lambda: [lab().jobs.calibrate()])
-    if obstacle:
-        show(faint(quoting(obstacle)))
 
 
-def show_calibration(recording: Recording) -> None:
-    if not (rows := calibration(recording)):
-        return
-    by_method: dict[str, dict[str, object]] = {}
-    for row in rows:
-        floor = "–" if row.floor_us is None else microseconds(row.floor_us)
-        longest = row.points[-1]
-        error = faint(f"error {longest.error_us:+.2f} µs at {longest.spin_us:g} µs")
-        by_method.setdefault(row.method, {})[row.mode] = tag("div", tag("b", floor), error)
-    cells = [
-        [
-            tag("b", method),
-            *(by_method[method].get(mode, "–") for mode in _WAYS),
-            tag("div", note.includes, faint(note.believe)),
-        ]
-        for method, note in METHOD_NOTES.items()
-        if method in by_method
-    ]
-    show(table(["Method", "Floor, direct", "Floor, replayed", "What it includes, and when to believe it"], cells))
-    st.caption("The floor is the reading for a kernel that does nothing. Compare marks a time that is mostly floor.")
-    errors_us = [0.0, *(point.error_us for row in rows for point in row.points)]
-    for column, (mode, title) in zip(st.columns(2, gap="large"), _WAYS.items(), strict=True):
-        if own := [row for row in rows if row.mode == mode]:
-            column.subheader(title, anchor=False)
-            column.altair_chart(calibration_chart(own, (min(errors_us), max(errors_us))), width="stretch")
+def linked_calibration() -> Run | None:
+    """That which the address names, or else the newest."""
+    if not (run_id := st.query_params.get("run")):
+        return lab().runs.calibration()
+    if (run := lab().runs.get(run_id)).kind != "calibration":
+        raise BadInput(f"Run {run.id}, of {run.name}, is not a calibration. It opens at `/result?run={run.id}`.")
+    return run
+
+
+@st.fragment
+def ask_about_a_kernel(run_id: str) -> None:
+    with reported(), st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        length_us = st.number_input("Length of your kernel (µs)", 0.0, 1e9, 10.0, 1.0, "%g", "kernel-us", width=190)
+        if advice := advice_for(read(run_id)[0], length_us):
+            notice("info", quoting(advice))

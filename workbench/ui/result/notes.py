@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import streamlit as st
 
+from workbench.formats.rendering.markup import faint, tag
 from workbench.lab.merging import both_notes
 from workbench.records.errors import Conflict
 from workbench.records.run import Run
 from workbench.ui.shell import drafts
-from workbench.ui.shell.markup import faint, notice, tag
+from workbench.ui.shell.markup import notice
 from workbench.ui.shell.session import lab, reported
 
 _FIELDS = ("label", "notes")

@@ -3,22 +3,25 @@
 import streamlit as st
 
 from workbench.analysis.summary import analyse
+from workbench.formats.rendering.markup import faint, pill, tag
 from workbench.records.events import Stage
 from workbench.records.run import Run
 from workbench.ui.exchange.files import export_menu
 from workbench.ui.exchange.share import share_menu
 from workbench.ui.launch.again import again_menu
-from workbench.ui.result import verdict
 from workbench.ui.result.before_after import show_before_and_after
-from workbench.ui.result.breakdown import show_breakdown
-from workbench.ui.result.calibration import show_calibration
+from workbench.ui.result.calibration import ask_about_a_kernel
 from workbench.ui.result.details import show_details
 from workbench.ui.result.sweep import show_sweep
-from workbench.ui.result.timings import show_timings
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import faint, pill, show, tag
-from workbench.ui.shell.session import lab, read, reported
+from workbench.ui.shell import links
+from workbench.ui.shell.blocks import show_blocks, show_section
+from workbench.ui.shell.markup import show
+from workbench.ui.shell.session import lab, read, reported, view_of
 from workbench.ui.timeline.chart import show_timeline
+from workbench.views import words
+from workbench.views.blocks import TimelineOf
+from workbench.views.calibration import calibration_blocks
+from workbench.views.verdict import finding_cards, verdict
 
 _REFRESH_S = 0.4
 _UNTRACED = "This run traces no GPU work. Its times will appear here when it ends."
@@ -35,12 +38,9 @@ def show_run(run_id: str) -> None:
 
 
 def _heading(run: Run) -> None:
-    facts = words.provenance(run), words.settings(run), f"run\N{NO-BREAK SPACE}{run.id}"
+    shipped = lab().runs.is_recorded(run.id)
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        show(
-            tag("div", " · ".join(filter(None, (run.name, run.label))), style="name"),
-            faint(" · ".join(filter(None, facts))),
-        )
+        show(tag("div", words.joined(run.name, run.label), style="name"), faint(words.facts(run, shipped)))
         with st.container(horizontal=True, vertical_alignment="center", width="content", gap="xsmall", wrap=False):
             _actions(run)
 
@@ -66,14 +66,14 @@ def _live(run_id: str) -> None:
         recording, timeline = read(run_id)
         _progress(run, [stage.name for stage in recording.all(Stage)])
         if run.kind == "calibration":
-            show_calibration(recording)
+            show_blocks(calibration_blocks(recording), "live")
         elif timeline.empty:
             traced = run.config is None or run.config.needs_gpu
             st.info("The timeline will fill in here from the first traced launch." if traced else _UNTRACED)
         else:
             show_timeline(timeline, run_id)
             # Below the timeline, so that it does not move under the pointer when one arrives.
-            verdict.show_findings(analyse(recording).findings)
+            show_blocks(finding_cards(analyse(recording).findings), "live")
 
 
 def _progress(run: Run, stages: list[str]) -> None:
@@ -88,34 +88,22 @@ def _progress(run: Run, stages: list[str]) -> None:
 
 
 def _finished(run: Run) -> None:
-    summary = run.summary
-    verdict.show_verdict(run)
+    show_blocks(verdict(run), "verdict")  # at once: the rest waits for the recording
     show_before_and_after(run)
-    verdict.show_findings(summary.findings)
-    verdict.show_limits(summary.limits if run.status == "done" and run.kind != "calibration" else ())
     show_sweep(run)
     with st.spinner("Reading the recording"):
-        recording, timeline = read(run.id)
-    if not timeline.empty:
-        st.header("Timeline", anchor=False)
-        _timeline(run.id)
-    elif run.status == "done" and run.config and run.config.needs_gpu:
-        st.caption(
-            "There is no timeline, since no GPU work was traced. Capture a graph, or time with `cupti`, to get one."
-        )
-    if summary.checks:
-        st.header("Checks", anchor=False)
-        verdict.show_checks(summary.checks)
-    if summary.timings:
-        st.header("Times", anchor=False)
-        show_timings({"": run})
-        show_breakdown(recording, summary)
-    elif run.config and not run.config.methods and summary.verdict:
-        st.caption("This run was not timed. To see whether the graph is faster, run it again with a timing method.")
-    if run.kind == "calibration":
-        show_calibration(recording)
-    st.header("Details", anchor=False)
-    show_details(run, recording)
+        view = view_of(run)
+    for section in view.sections:
+        if section.key == "calibration":
+            ask_about_a_kernel(run.id)
+        if section.key == "details":
+            show_details(run, section)
+        else:
+            show_section(section, run.id, live_timeline)
+
+
+def live_timeline(block: TimelineOf) -> None:
+    _timeline(block.run_id)
 
 
 @st.fragment

@@ -1,43 +1,41 @@
-"""A run's plan: its regions and eager steps, inputs, cache and memory, and the operators to mark unsafe."""
+"""The Regions page: choosing a run with a plan, planning another, and marking operators unsafe."""
 
-import dataclasses
 from pathlib import PurePath
 
-import pandas as pd
 import streamlit as st
 
-from workbench.charts.regions import regions_chart
-from workbench.records import plan_text as text
+from workbench.formats.rendering.markup import faint, pill, quoting
 from workbench.records.config import Config
 from workbench.records.events import Regions
-from workbench.records.plan import Entry, Plan, Report
+from workbench.records.plan import Plan
 from workbench.records.run import Run
 from workbench.ui.launch.config_files import save_form
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import faint, notice, pill, quoting, show, table, tag
-from workbench.ui.shell.session import lab, read, reported
+from workbench.ui.shell import links
+from workbench.ui.shell.blocks import show_blocks
+from workbench.ui.shell.markup import notice, show
+from workbench.ui.shell.pickers import linked_choice
+from workbench.ui.shell.session import lab, read, reported, view_of
 from workbench.ui.shell.starting import start_once
+from workbench.views import words
 
 _REFRESH_S = 0.5
-_RECENT_RUNS = 200
-_MOST_STEPS = 60
+_MOST_RUNS = 2000
 
 
 def pick_run() -> Run | None:
     """The run in the link, or else the latest that has a plan."""
-    known = [*lab().runs.find(limit=_RECENT_RUNS), *lab().runs.recorded()]
+    known = [*lab().runs.outlines(text="graph=regions", limit=_MOST_RUNS), *lab().runs.recorded(text="graph=regions")]
     runs = {run.id: run for run in known if run.config and run.config.graph == "regions"}
-    if wanted := st.query_params.get("run"):
-        run = lab().runs.get(wanted)
-        runs = {**runs, run.id: run}
-        wanted = run.id
-    if not runs:
-        return None
-    chosen = st.selectbox(
-        "Run", runs, list(runs).index(wanted) if wanted else 0, format_func=lambda key: words.one_line(runs[key])
-    )
-    st.query_params["run"] = chosen
-    return runs[chosen]
+    run = None
+    if wanted := st.query_params.get("run") or next(iter(runs), None):
+        with reported():
+            run = lab().runs.get(wanted)
+            runs[run.id] = run
+    if runs:
+        linked_choice("Run", {key: words.one_line(each) for key, each in runs.items()}, "run", run.id if run else None)
+    elif not wanted:
+        st.info("No run has a plan yet. Plan an experiment above, or run one with the regions mode.")
+    return run
 
 
 def plan_another() -> None:
@@ -48,18 +46,15 @@ def plan_another() -> None:
                 _open(start_once(name, lambda: [lab().jobs.plan(lab().catalogue.resolve(name))]))
 
 
-def show_run(run: Run, *, controls: bool = True) -> None:
+def show_run(run: Run) -> None:
     if not run.finished:
         return _waiting(run.id)
     if (regions := read(run.id)[0].last(Regions)) is None:
         return notice("caution", quoting(run.error or "This run has no plan. Run it again with the regions mode."))
-    entries = [entry for entry in regions.report.entries if entry.plan or entry.reason]
-    for number, entry in enumerate(entries):
-        _entry(run, entry, regions.approximate, number)
-    if not regions.approximate:
-        _cache(regions.report)
-    if run.config and controls:
-        _mark_unsafe(run, run.config, [entry.plan for entry in entries if entry.plan])
+    show(faint(words.facts(run, lab().runs.is_recorded(run.id))))
+    show_blocks(view_of(run).blocks_of("plan"), run.id)
+    if run.config:
+        _mark_unsafe(run, run.config, [entry.plan for entry in regions.report.entries if entry.plan])
 
 
 @st.fragment(run_every=_REFRESH_S)
@@ -70,75 +65,6 @@ def _waiting(run_id: str) -> None:
         show(pill(f"{run.stage or 'Starting'}…", "info"))
         if st.button("Cancel", key="cancel", icon=":material/stop:", disabled=lab().read_only):
             lab().runs.cancel(run_id)
-
-
-def _entry(run: Run, entry: Entry, approximate: bool, number: int) -> None:
-    facts = (text.APPROXIMATE if approximate else words.provenance(run), f"Key: {entry.key}", *entry.notes)
-    tone = "caution" if entry.reason else "info" if approximate else "good"
-    notice(tone, tag("div", tag("b", quoting(text.verdict(entry, approximate)))), *map(faint, facts))  # type: ignore[arg-type]
-    if not (plan := entry.plan) or not plan.steps:
-        return
-    st.altair_chart(regions_chart(plan, entry.pool_bytes), width="stretch", key=f"regions-{number}")
-    steps, inputs, operators = st.tabs(["Steps", "Inputs", "Operators"])
-    with steps:
-        _steps(plan)
-        show(faint(f"At most {text.size(plan.peak_bytes)} is live. The graphs' pool: {text.size(entry.pool_bytes)}."))
-    with inputs:
-        show(tag("p", text.inputs(plan)))
-        rows = [(each.name, each.kind, each.nbytes, each.reason) for each in plan.inputs]
-        st.dataframe(pd.DataFrame(rows, columns=["Tensor", "Kind", "Bytes", "Why"]), hide_index=True)
-    with operators:
-        st.dataframe(_operators(plan))
-
-
-def _steps(plan: Plan) -> None:
-    names = text.titles(plan)
-    rows = [
-        (
-            pill(name, "good" if step.graphed else "info"),
-            text.extent(plan, step),
-            text.why(plan, step, names),
-            *(tag("span", size, style="unbroken") for size in text.sizes(step.effects)),
-        )
-        for step, name in zip(plan.steps[:_MOST_STEPS], names, strict=False)
-    ]
-    with st.container(height=420 if len(rows) > 10 else "content", border=False):
-        show(table(("Step", "Where", "Why", *text.EFFECTS), rows))
-    if len(plan.steps) > _MOST_STEPS:
-        show(faint(f"The first {_MOST_STEPS} of {len(plan.steps):,} steps. The Operators tab has them all."))
-
-
-def _operators(plan: Plan) -> pd.DataFrame:
-    owners = [
-        name for step, name in zip(plan.steps, text.titles(plan), strict=True) for _ in range(step.start, step.stop)
-    ]
-    rows = [
-        (op.name, owner if owner != op.family else "eager", op.module, op.place, *dataclasses.astuple(effects), reason)
-        for op, owner, effects, reason in zip(plan.trace.ops, owners, plan.effects, plan.reasons, strict=True)
-    ]
-    return pd.DataFrame(
-        rows, columns=["Operator", "Runs", "Module", "Line", *(f"{name} (B)" for name in text.EFFECTS), "Why"]
-    )
-
-
-def _cache(report: Report) -> None:
-    st.header("Cache", anchor=False)
-    rows = [
-        (
-            each.key,
-            text.PHASES[each.phase],
-            each.hits,
-            each.replays,
-            each.captures,
-            each.graphs,
-            text.size(each.pool_bytes),
-        )
-        for each in report.entries
-    ]
-    show(
-        table(("Key", "State", "Hits", "Replays", "Captures", "Graphs", "Pool"), rows),
-        faint(f"In all: hits {report.hits:,}, misses {report.misses:,}, evictions {report.evictions:,}."),
-    )
 
 
 def _mark_unsafe(run: Run, config: Config, plans: list[Plan]) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import streamlit as st
 
 from workbench.analysis import sweeps
-from workbench.charts.sweep import sweep_chart
 from workbench.records.run import Run
-from workbench.ui.shell import links, words
-from workbench.ui.shell.markup import faint, pill, show, tag
+from workbench.ui.shell import links
+from workbench.ui.shell.blocks import show_blocks
+from workbench.ui.shell.markup import label
+from workbench.ui.shell.pickers import linked_choice
 from workbench.ui.shell.session import lab, reported
+from workbench.views import words
+from workbench.views.sweep import sweep, sweep_title
 
 _REFRESH_S = 1.0
-_MOST_CURVES = 6
 
 
 def show_sweep(run: Run) -> None:
@@ -30,7 +32,7 @@ def show_sweep(run: Run) -> None:
 
 def _points(run: Run) -> list[Run]:
     """A demo may have copied some of a recorded sweep's points into the store."""
-    recorded = lab().runs.recorded(sweep=run.sweep) if run.finished else []
+    recorded = lab().runs.recorded(sweep=run.sweep)
     found = {point.id: point for point in (*recorded, *lab().runs.find(sweep=run.sweep))}
     return sorted(found.values(), key=lambda point: point.created_at)
 
@@ -50,23 +52,17 @@ def _progress(run: Run) -> None:
 
 def _curves(points: Sequence[Run]) -> None:
     parameters, method = sweeps.swept(points), sweeps.best_method(points)
-    if failed := [point for point in points if point.status != "done"]:
-        show(*(tag("div", pill(*words.outcome(point)), words.settings(point), faint(point.error)) for point in failed))
-    if not parameters or method is None:
-        return
     methods = list(dict.fromkeys(timing.method for point in points for timing in point.summary.timings))
-    recordings = [lab().runs.recording(point.id) for point in points]
-    with st.expander("The sweep: eager against the graph", expanded=_is_numeric(points, parameters)):
+    troubled = any(point.status != "done" for point in points)
+    with st.expander(label(sweep_title(points)), troubled or (bool(parameters) and _is_numeric(points, parameters))):
         with st.container(horizontal=True):
-            parameter = st.selectbox("Across", parameters, width=220) if len(parameters) > 1 else parameters[0]
-            method = st.selectbox("Timing method", methods, methods.index(method), width=220)
-        curves = [c for c in sweeps.curves(points, recordings, parameter, method) if any(p.eager for p in c.points)]
-        for curve in curves[:_MOST_CURVES]:
-            others = ", ".join(f"{name}={value}" for name, value in curve.others.items())
-            show(faint(others), *(tag("b", sweeps.describe(each, parameter), " ") for each in curve.crossovers))
-            st.altair_chart(sweep_chart(curve, parameter, method), width="stretch")
-        left_out = f" {len(curves) - _MOST_CURVES} more combinations are not drawn." * (len(curves) > _MOST_CURVES)
-        st.caption(f"By `wall`, `wall-batch` and `event`, the graph's time includes its input copies.{left_out}")
+            parameter = (
+                st.selectbox("Across", parameters, width=220) if len(parameters) > 1 else next(iter(parameters), None)
+            )
+            if method and len(methods) > 1:
+                method = st.selectbox("Timing method", methods, methods.index(method), width=220)
+        recordings = [lab().runs.recording(point.id) for point in points]
+        show_blocks(sweep(points, recordings, parameter, method).blocks, "sweep")
 
 
 def _is_numeric(points: Sequence[Run], parameters: Sequence[str]) -> bool:
@@ -78,12 +74,4 @@ def _is_numeric(points: Sequence[Run], parameters: Sequence[str]) -> bool:
 def _pick_point(run: Run, points: Sequence[Run]) -> None:
     swept = sweeps.swept(points)
     labels = {point.id: words.settings(point, only=swept) or point.id for point in points}
-    chosen = st.selectbox(
-        f"This page shows one of the sweep's {len(points)} runs",
-        labels,
-        list(labels).index(run.id),
-        format_func=labels.__getitem__,
-    )
-    if chosen != run.id:
-        st.query_params["run"] = chosen
-        st.rerun()
+    linked_choice(f"This page shows one of the sweep's {len(points)} runs", labels, "run", run.id)

@@ -8,11 +8,15 @@ from collections.abc import Iterator
 import streamlit as st
 
 from workbench.analysis.timeline import Timeline
+from workbench.formats.rendering.markup import quoting, tag
 from workbench.lab import Lab
 from workbench.lab.exposure import is_exposed
 from workbench.records.errors import WorkbenchError
 from workbench.records.recording import Recording
-from workbench.ui.shell.markup import notice, quoting, tag
+from workbench.records.run import Run
+from workbench.ui.shell.markup import notice
+from workbench.views.blocks import Document
+from workbench.views.run import run_view
 
 _KEPT_OPEN = 3
 
@@ -44,6 +48,7 @@ class _Reader:
         self._recording = Recording()
         self._timeline: Timeline | None = None
         self._indexed = 0
+        self._viewed: tuple[object, Document] | None = None
         self._lock = threading.Lock()  # Streamlit starts a rerun before the run that it replaces has stopped
 
     def read(self) -> tuple[Recording, Timeline]:
@@ -53,10 +58,25 @@ class _Reader:
                 self._timeline, self._indexed = Timeline(self._recording), self._recording.length
             return self._recording, self._timeline
 
+    def view(self, run: Run) -> Document:
+        subject = lab().runs.subject(run, self.read()[0])
+        state = run, subject.recording.length, subject.floors, subject.shipped
+        if self._viewed is None or self._viewed[0] != state:
+            self._viewed = state, run_view(subject)
+        return self._viewed[1]
+
 
 def read(run_id: str) -> tuple[Recording, Timeline]:
+    return _reader(run_id).read()
+
+
+def view_of(run: Run) -> Document:
+    return _reader(run.id).view(run)
+
+
+def _reader(run_id: str) -> _Reader:
     readers: dict[str, _Reader] = st.session_state.setdefault("readers", {})
     readers[run_id] = reader = readers.pop(run_id, None) or _Reader(run_id)
     for oldest in list(readers)[:-_KEPT_OPEN]:
         del readers[oldest]
-    return reader.read()
+    return reader

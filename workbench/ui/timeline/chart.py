@@ -10,12 +10,14 @@ from workbench.analysis.timeline.facts import facts
 from workbench.analysis.timeline.focus import picked_row
 from workbench.analysis.words import count, microseconds
 from workbench.charts.timeline import PICKED, ZOOM, scene_spec
+from workbench.formats.rendering.markup import faint, pill, tag
 from workbench.records.events import TraceEnd
-from workbench.ui.shell.markup import Tone, faint, notice, pill, show, tag
+from workbench.ui.shell.markup import notice, show
 from workbench.ui.shell.session import lab
 from workbench.ui.timeline.controls import move_button, show_controls
 from workbench.ui.timeline.graph import show_graph
 from workbench.ui.timeline.position import Position, position
+from workbench.views.blocks import Tone
 
 _HINT = (
     "Ctrl + scroll to zoom, drag to pan, click a bar for its details. "

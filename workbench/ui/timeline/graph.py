@@ -8,8 +8,9 @@ from workbench.analysis.timeline import Pick, Timeline, jumps
 from workbench.analysis.timeline.structure import Structure, dropped_rows, structure
 from workbench.analysis.words import count
 from workbench.charts.graph import CLICKED, structure_spec
+from workbench.formats.rendering.markup import tag
 from workbench.records.events import Graph
-from workbench.ui.shell.markup import show, tag
+from workbench.ui.shell.markup import show
 from workbench.ui.timeline.position import Position
 
 
