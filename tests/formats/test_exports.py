@@ -218,7 +218,7 @@ def test_the_format_follows_the_suffix_and_a_dash_is_standard_output(lab, tmp_pa
     ("arguments", "cause"),
     [
         ("import missing.json", "no such file"),
-        ("import .", "not a file"),
+        ("import .", "holds no trace"),
         ("export {id} -f pdf -o out", "one of html, bundle"),
         ("export {id} -o out.txt", "Give --format"),
         ("export nobody -f csv -o out", "no run 'nobody'"),

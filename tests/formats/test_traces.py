@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.formats.programs import SAMPLES, Program, counts, recording_of, summary_of
-from workbench.formats.traces.stacks import innermost
+from workbench.analysis.nesting import innermost
 from workbench.records.tables import RANGES
 
 SAVERS = {"chrome": Program.chrome, "old chrome": lambda program: program.chrome(old=True), "nsight": Program.nsight}

@@ -27,6 +27,10 @@ _NOT_FINITE = re.compile(rb'":\s*(?:-?(?:nan|NaN|inf|Infinity)\s*)?(?=[,}]\s*["\
 _BACKSLASH = re.compile(rb'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
 
 
+class NoArray(BadInput):
+    """The document is sound JSON of some other kind."""
+
+
 class ArrayReader(Generic[_T]):
     """The array is the document itself, or its top-level `key`. `rest` is whole once `batches` has ended."""
 
@@ -76,7 +80,7 @@ class ArrayReader(Generic[_T]):
         if _brackets(self._buffer)[1][-1:].any():
             raise BadInput(_CUT_SHORT)
         hint = " A flashinfer-bench solution is for `workbench run`" if b'"entry_point"' in self._buffer else ""
-        raise BadInput(f"it is JSON with no top-level `{self._key}` list, so it is not a Chrome trace.{hint}")
+        raise NoArray(f"it is JSON with no top-level `{self._key}` list, so it is not a Chrome trace.{hint}")
 
     def _guessed(self) -> list[_T] | None:
         """Cuts at the last `},{`. If that was inside a string or an item, the batch does not parse."""

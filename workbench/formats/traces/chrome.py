@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,16 +11,18 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from workbench.analysis.steps.arrays import rows
 from workbench.formats import limits
-from workbench.formats.json_array import ArrayReader, unplaced
+from workbench.formats.json_array import ArrayReader, NoArray, unplaced
 from workbench.formats.traces import api, stacks
 from workbench.formats.traces.own import CALL_KINDS, RANGE_KINDS, Extras
-from workbench.formats.traces.trace import Column, Trace, joined
+from workbench.formats.traces.trace import OPERATORS, Column, Trace, joined
 from workbench.records.errors import BadInput
-from workbench.records.events import Environment, Limit, Site
+from workbench.records.events import Environment, Limit, Process, Site
 from workbench.records.recording import Names
-from workbench.records.tables import CALLS, OPS, RANGES, OpKind, Table
+from workbench.records.tables import CALLS, OPS, PROCESS_SHIFT, RANGES, OpKind, Table
 
 _T = TypeVar("_T")
 _LATEST_US = 2**62 // 1000
@@ -57,19 +60,36 @@ class _OpArgs(msgspec.Struct, gc=False, rename={"graph": "graph id"}):
     block: tuple[int, int, int] = (0, 0, 0)
     bytes: int | None = None
     graph: int = 0
-    in_graph: bool = False
+    in_graph: bool = False  # this and the rest are in our own exports only
     source: str = ""
+    operator: str = ""
+    module: str = ""
+
+
+class _OperatorArgs(
+    msgspec.Struct, gc=False, rename={"sequence": "Sequence number", "forward": "Fwd thread id", "shapes": "Input Dims"}
+):
+    sequence: int = -1
+    forward: int = 0  # the thread of the forward operator, if this is a backward node
+    shapes: msgspec.Raw = msgspec.Raw(b"")
+
+
+class _RangeArgs(msgspec.Struct, gc=False):
+    process: int = 0  # in our own exports only
 
 
 class _CallArgs(msgspec.Struct, gc=False):
     correlation: int = 0
     cbid: int = 0
+    kernel: str = ""  # ROCm's profiler names it
     kind: str = ""  # this and the rest are in our own exports only
     graph: int = 0
     prologue: bool = False
     error: int = 0
     launches: str = ""
     source: str = ""
+    operator: str = ""
+    module: str = ""
 
 
 def read_chrome(blocks: Iterator[bytes]) -> Trace:
@@ -99,7 +119,7 @@ class _Tables:
         if self.events > limits.MAX_EVENTS:
             raise BadInput(f"it holds more than the limit of {limits.MAX_EVENTS:,} events")
         if batch and self.events == len(batch) and not any(event.ph for event in batch):
-            raise BadInput("its items have no `ph`, so it is not a Chrome trace")
+            raise NoArray("its items have no `ph`, so it is not a Chrome trace")
         groups: dict[str | None, list[_Event]] = defaultdict(list)
         for event in batch:
             if event.ph == "X" or event.ph == "x":
@@ -109,21 +129,31 @@ class _Tables:
         frames = [event for event in groups["frames"] if _is_telling(event.name or "")]
         self._parts["ops"].append(self._ops(groups["ops"]))
         self._parts["calls"].append(self._calls(groups["calls"]))
-        self._parts["ranges"].append(self._ranges(groups["ranges"] + steps))
+        self._parts["ranges"].append(ranges := self._ranges(groups["ranges"] + steps))
+        if any(b'"process"' in bytes(event.args) for event in groups["ranges"]):
+            ranges["process"] = [each.process for each in _arguments(groups["ranges"] + steps, _RangeArgs)]
         self._parts["frames"].append(self._ranges(frames))
+        self._parts["operators"].append(self._operators(groups["operators"]))
 
     def finish(self, rest: dict[str, Any]) -> Trace:
         dtypes = {"ops": OPS, "calls": CALLS, "ranges": RANGES, "frames": RANGES}
         ops, calls, ranges, frames = (joined(self._parts.pop(key, []), dtype) for key, dtype in dtypes.items())
         trace = Trace(self._names, ops, calls, ranges, _environment(rest, ops, calls), _HOW, frames=frames)
-        trace.graphs_replayed = len(self._graphs - {0})
+        trace.graphs_replayed, trace.has_stacks = len(self._graphs - {0}), bool(len(frames))
+        operators = joined(self._parts.pop("operators", []), OPERATORS)
+        trace.operators = rows(operators, ~trace.by_name(operators["name"], _is_annotation))
         if "workbench" in rest:
             extras = msgspec.convert(rest["workbench"], Extras, strict=False)
             trace.environment, trace.facts, trace.ours = extras.environment, [*self._sites(), *extras.facts], True
+            trace.processes = [replace(each, number=at) for at, each in enumerate(extras.processes)] or [Process(0)]
+            for table in (ops, calls):
+                table["process"] = (table["correlation"] >> PROCESS_SHIFT).clip(0, len(trace.processes) - 1)
+            ranges["process"] = ranges["process"].clip(0, len(trace.processes) - 1)
             return trace
-        ops["site"] = calls["graph"] = calls["prologue"] = 0
+        ops["site"] = calls["graph"] = calls["prologue"] = ranges["process"] = 0
+        trace.origin_ns, trace.processes = _origin_ns(rest), [_process(rest, self._processes)]
         if len(self._processes) > 1:
-            message = "The trace merges several processes, whose launches cannot be told apart. Import each rank's own."
+            message = "The trace merges several processes, whose launches cannot be told apart. Import their own files."
             trace.facts.append(Limit(message, blocking=True))
         return trace
 
@@ -140,6 +170,7 @@ class _Tables:
         table["bytes"] = [each.bytes or 0 for each in args]
         table["in_graph"] = [each.in_graph or each.graph != 0 for each in args]
         table["site"] = _indices(self._sources, [each.source for each in args])
+        self._name_origins(table, args)
         self._graphs.update(each.graph for each in args)
         return table
 
@@ -152,12 +183,25 @@ class _Tables:
         table["thread"] = _threads(events)
         table["correlation"] = [each.correlation for each in args]
         self._processes.update({event.pid for event in events})
+        table["kernel"] = _indices(self._names, [each.launches or each.kernel for each in args])
         if any(each.kind for each in args):
             table["kind"] = [CALL_KINDS.get(each.kind.lower(), CALL_KINDS["other"]) for each in args]
             table["graph"], table["result"] = [each.graph for each in args], [each.error for each in args]
             table["prologue"] = [each.prologue for each in args]
-            table["kernel"] = _indices(self._names, [each.launches for each in args])
+            self._name_origins(table, args)
             table["site"] = _indices(self._sources, [each.source for each in args])
+        return table
+
+    def _name_origins(self, table: Table, args: Sequence[_OpArgs | _CallArgs]) -> None:
+        if any(each.operator or each.module for each in args):
+            table["operator"] = _indices(self._names, [each.operator for each in args])
+            table["module"] = _indices(self._names, [each.module for each in args])
+
+    def _operators(self, events: list[_Event]) -> Table:
+        table, args = self._timed(events, OPERATORS), _arguments(events, _OperatorArgs)
+        table["thread"], table["sequence"] = _threads(events), [each.sequence for each in args]
+        table["backward"] = [each.forward > 0 for each in args]
+        table["shapes"] = _indices(self._names, [_shapes(bytes(each.shapes)) for each in args])
         return table
 
     def _ranges(self, events: list[_Event]) -> Table:
@@ -186,7 +230,34 @@ def _group(category: str | None) -> str | None:
 
 @functools.lru_cache(maxsize=65536)
 def _is_telling(frame: str) -> bool:
-    return stacks.is_users(frame) or stacks.is_replay(frame)
+    return stacks.is_users(frame) or stacks.is_replay(frame) or stacks.is_module(frame)
+
+
+def _is_annotation(operator: str) -> bool:
+    return operator.startswith(
+        ("ProfilerStep", "Optimizer.", "Torch-Compiled Region", "TorchDynamo", "CompiledFunction")
+    ) and not operator.endswith("Backward")
+
+
+@functools.lru_cache(maxsize=65536)
+def _shapes(dims: bytes) -> str:
+    """Of the inputs that are tensors."""
+    text = re.sub(r"\s", "", dims[:2000].decode(errors="replace"))
+    return ", ".join(shape.replace(",", "×") for shape in re.findall(r"\[([\d,]+)\]", text))[:200]
+
+
+def _process(rest: dict[str, Any], pids: set[object]) -> Process:
+    job, pid = rest.get("distributedInfo"), next(iter(pids)) if len(pids) == 1 else None
+    rank = job.get("rank") if isinstance(job, dict) else None
+    pid, rank = (int(text) if re.fullmatch("[0-9]{1,9}", text) else None for text in map(str, (pid, rank)))
+    return Process(0, pid, rank)
+
+
+def _origin_ns(rest: dict[str, Any]) -> int:
+    """Times are from 1970 in old files, and from `baseTimeNanoseconds` in new ones."""
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        return min(max(int(rest.get("baseTimeNanoseconds", 0)), 0), 2**61)
+    return 0
 
 
 def _arguments(events: list[_Event], kind: type[_T]) -> list[_T]:
@@ -236,9 +307,8 @@ def _environment(rest: dict[str, Any], ops: Table, calls: Table) -> Environment:
 
 
 def _recorded_at(rest: dict[str, Any], calls: Table) -> str | None:
-    """Times are from 1970 in old files, and from `baseTimeNanoseconds` in new ones."""
-    with contextlib.suppress(ValueError, TypeError, OverflowError, OSError):
-        epoch_ns = int(rest.get("baseTimeNanoseconds", 0)) + int(calls["start_ns"].min())
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        epoch_ns = _origin_ns(rest) + int(calls["start_ns"].min())
         moment = datetime.fromtimestamp(epoch_ns // 10**9, UTC)
         return moment.isoformat() if 2015 < moment.year < 2200 else None
     return None

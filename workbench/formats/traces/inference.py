@@ -1,16 +1,20 @@
 """From a profiler's rows to a recording: fills in what the file implies, and says what it cannot show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from workbench.analysis.accounting import WORK, Role, account_rows, match_calls
+from workbench.analysis.steps.arrays import rows
 from workbench.analysis.words import count
 from workbench.formats.traces import api
+from workbench.formats.traces.merging import merged
+from workbench.formats.traces.operators import name_operators
 from workbench.formats.traces.prologue import mark_prologues
+from workbench.formats.traces.replays import join_replays
 from workbench.formats.traces.stacks import place_calls
-from workbench.formats.traces.trace import Column, Trace, joined, rows
-from workbench.records.events import CaptureError, Event, Intent, Limit, Stray, TraceEnd
+from workbench.formats.traces.trace import Column, Trace, joined
+from workbench.records.events import CaptureError, Event, Intent, Limit, Stray, TraceEnd, Window
 from workbench.records.recording import row_events
 from workbench.records.tables import CALLS, PROCESS_SHIFT, CallKind, OpKind
 
@@ -25,27 +29,36 @@ _AT_DEF = (
 )
 
 
-def to_events(trace: Trace) -> list[Event]:
+def infer(trace: Trace) -> Trace:
+    """What one file implies by itself. Its frames and operators are then spent, and are let go."""
     calls = trace.calls
     trace.calls = rows(calls, np.lexsort((-calls["end_ns"], calls["correlation"], calls["start_ns"])))
-    if not trace.ours:
-        _infer(trace)
-    tables = row_events(trace.names.texts, ops=trace.ops, calls=trace.calls, ranges=trace.ranges)
-    end = [] if any(isinstance(fact, TraceEnd) for fact in trace.facts) else [TraceEnd()]
-    return [Intent("import"), trace.environment, *tables, *dict.fromkeys([*trace.facts, Limit(_NO_VALUES)]), *end]
-
-
-def _infer(trace: Trace) -> None:
+    if trace.ours:
+        return trace
     _keep_outer_calls(trace)
     _classify(trace)
     mark_prologues(trace)
     idle = (trace.calls["kind"] == CallKind.OTHER) & trace.by_name(trace.calls["name"], api.is_query)
     trace.calls = rows(trace.calls, ~idle)
-    if sites := place_calls(trace):
+    if sites := place_calls(trace, *name_operators(trace)):
         trace.facts += [*sites, Limit(_AT_DEF)]
     _add_unrecorded_launches(trace)
     _join_calls_and_ops(trace)
-    trace.facts += [*_failures(trace), *_other_devices(trace), *_unseen_captures(trace), *_gaps(trace)]
+    trace.frames, trace.operators = trace.frames[:0].copy(), trace.operators[:0].copy()
+    trace.facts += [*_failures(trace), *_other_devices(trace)]
+    return trace
+
+
+def to_events(traces: Sequence[Trace]) -> list[Event]:
+    """One recording, of traces that `infer` has been through."""
+    ours, trace = all(each.ours for each in traces), merged(traces)
+    if not ours:
+        apart = _beside_no_capture(trace, CallKind.GRAPH_LAUNCH)
+        trace.facts += [*_unseen_captures(trace, len(join_replays(trace, apart))), *_gaps(trace)]
+    tables = row_events(trace.names.texts, ops=trace.ops, calls=trace.calls, ranges=trace.ranges)
+    end = [] if any(isinstance(fact, TraceEnd) for fact in trace.facts) else [TraceEnd()]
+    facts = dict.fromkeys([*trace.facts, Limit(_NO_VALUES)])
+    return [Intent("import"), trace.environment, *trace.processes, *tables, *facts, *end]
 
 
 def _call_of(trace: Trace) -> Column:
@@ -90,6 +103,7 @@ def _add_unrecorded_launches(trace: Trace) -> None:
     added["start_ns"] = added["end_ns"] = np.maximum(
         begin["end_ns"], np.minimum(orphans["start_ns"], end["start_ns"] - 1)
     )
+    added["process"] = begin["process"]
     added["thread"], added["correlation"] = begin["thread"], orphans["correlation"]
     calls = joined([calls, added], CALLS)
     trace.calls = rows(calls, np.argsort(calls["start_ns"], kind="stable"))
@@ -99,7 +113,8 @@ def _join_calls_and_ops(trace: Trace) -> None:
     calls, ops, call_of = trace.calls, trace.ops, _call_of(trace)
     launched = np.append(calls["kind"], CallKind.OTHER)[call_of] == CallKind.LAUNCH
     calls["kernel"][call_of[launched]] = ops["name"][launched]
-    ops["site"] = np.append(np.where(np.isin(calls["kind"], WORK), calls["site"], 0), 0)[call_of]
+    for column in ("site", "operator", "module"):
+        ops[column] = np.append(np.where(np.isin(calls["kind"], WORK), calls[column], 0), 0)[call_of]
 
 
 def _failures(trace: Trace) -> Iterator[CaptureError]:
@@ -122,10 +137,19 @@ def _other_devices(trace: Trace) -> Iterator[Stray]:
             yield Stray(int(ops["correlation"][index]), other_thread=True, shares_memory=False)
 
 
-def _unseen_captures(trace: Trace) -> Iterator[Limit]:
+def _unseen_captures(trace: Trace, apart: int) -> Iterator[Limit]:
+    """`apart` counts the replays that have no capture before them in their file, and whose kernels match none."""
     kinds = np.bincount(trace.calls["kind"], minlength=len(CallKind))
     begins, made = kinds[CallKind.BEGIN_CAPTURE], kinds[CallKind.INSTANTIATE]
-    if begins and (trace.graphs_replayed > max(begins, made) or _began_unseen(trace)):
+    unbegun = len(_beside_no_capture(trace, CallKind.END_CAPTURE))
+    if begins and apart and any(isinstance(fact, Window) for fact in trace.facts):
+        yield Limit(
+            f"The kernels of {count(apart, 'replay')} match no capture in the other files, so what those graphs "
+            "dropped cannot be seen. Add their captures' files. On CUDA, these must hold an eager warm-up too, which "
+            "names the kernels.",
+            blocking=True,
+        )
+    elif begins and (trace.graphs_replayed > max(begins, made) or apart or unbegun):
         yield Limit(
             "A graph was captured before the trace began, so what it dropped cannot be seen. Start recording before "
             "the first capture.",
@@ -155,16 +179,24 @@ def _gaps(trace: Trace) -> Iterator[Limit]:
             "Each replay is one record, so the kernels inside it cannot be counted. Record with "
             "`nsys profile --cuda-graph-trace=node` to see them."
         )
-    if not len(trace.frames) and (begins or replays):
+    if not trace.has_stacks and len(ops):
         yield Limit(
-            "The trace has no Python stacks, so findings name no source line. torch.profiler records them with "
-            "with_stack=True."
+            "The trace has no Python stacks, so nothing has a source line or a module. torch.profiler records them "
+            "with with_stack=True."
         )
 
 
-def _began_unseen(trace: Trace) -> bool:
-    """Whether some process launches a graph, or ends a capture, before it has begun one."""
-    kinds = (CallKind.BEGIN_CAPTURE, CallKind.END_CAPTURE, CallKind.GRAPH_LAUNCH)
-    calls = rows(trace.calls, np.isin(trace.calls["kind"], kinds))
-    first = np.unique(calls["correlation"] >> PROCESS_SHIFT, return_index=True)[1]
-    return bool((calls["kind"][first] != CallKind.BEGIN_CAPTURE).any())
+def _beside_no_capture(trace: Trace, kind: CallKind) -> Column:
+    """The rows of the calls of this kind before which no capture began, in their own process and file."""
+    calls = trace.calls
+    starts = sorted((each.process, each.start_ns) for each in trace.facts if isinstance(each, Window))
+    which = np.flatnonzero((calls["kind"] == kind) & (calls["result"] == 0))
+    found = np.ones(len(which), bool)
+    begins = rows(calls, calls["kind"] == CallKind.BEGIN_CAPTURE)
+    for process in np.unique(begins["process"]).tolist():
+        own = calls["process"][which] == process
+        times_ns, began_ns = calls["start_ns"][which[own]], begins["start_ns"][begins["process"] == process]
+        files_ns = np.array([np.iinfo(np.int64).min, *(start for number, start in starts if number == process)])
+        file_ns = files_ns[np.searchsorted(files_ns, times_ns, "right") - 1]
+        found[own] = np.searchsorted(began_ns, times_ns) == np.searchsorted(began_ns, file_ns)
+    return which[found]

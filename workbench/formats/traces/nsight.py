@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis.steps.arrays import rows
 from workbench.formats import limits
 from workbench.formats.traces import api
-from workbench.formats.traces.trace import Column, Trace, joined
+from workbench.formats.traces.trace import OPERATORS, Column, Trace, joined
 from workbench.records.errors import BadInput
-from workbench.records.events import Environment, Limit
+from workbench.records.events import Environment, Limit, Process
 from workbench.records.recording import Names
 from workbench.records.tables import CALLS, OPS, PROCESS_SHIFT, RANGES, OpKind, Table
 
@@ -29,6 +30,9 @@ _CALLS = (f"{_KIND}RUNTIME", f"{_KIND}DRIVER")
 _SHAPES = [f"{shape}{axis}" for shape in ("grid", "block") for axis in "XYZ"]
 _OP_COLUMNS = ["start", "end", "deviceId", "streamId", "correlationId", "globalPid", "graphNodeId", "graphId", "bytes"]
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 9: "Memcpy HtoH", 10: "Memcpy PtoP"}
+_MEMORIES, _PAGEABLE = ("srcKind", "dstKind"), 0
+_NUMBERING = re.compile(", (?:op_id|seq) = ")
+_OPERATOR = re.compile(r"(?:aten|autograd|c10d)::|\w+Backward\d*$")
 _THREAD_BITS = 24  # a global id is the machine, then 24 bits of process, then 24 of thread
 _LATEST_NS = 2**62
 _LOST = re.compile(r"(?i)(?=.*(cuda|cupti))(?=.*(dropped|lost|incomplete))")
@@ -79,14 +83,22 @@ class _Export:
         calls = joined([self._calls(table) for table in _CALLS], CALLS)
         ops = joined([self._ops(table, kind) for table, kind in _OPS.items()], OPS)
         trace = Trace(self._names, ops, calls, self._ranges(), self._environment(), _HOW, list(self._warnings()))
-        trace.graphs_replayed = len(self._graphs)
+        trace.graphs_replayed, trace.origin_ns = len(self._graphs), min(max(self._began_ns(), 0), 2**61)
+        trace.processes = [Process(number, key & 0xFFFFFF) for key, number in self._processes.items()] or [Process(0)]
+        # emit_nvtx makes a range of each of torch's operators.
+        marked = rows(trace.ranges, trace.by_name(trace.ranges["name"], _OPERATOR.match))
+        trace.operators = np.zeros(len(marked), OPERATORS)
+        trace.operators[list(RANGES.names or ())], trace.operators["sequence"] = marked, -1
         return trace
+
+    def _columns(self, table: str) -> set[str]:
+        return {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
 
     def _select(self, table: str, **types: str) -> Iterator[Any]:
         """Values of the given types, and 0 for whatever is null or absent."""
         if table not in self._tables:
             return iter(())
-        present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+        present = self._columns(table)
         empty = {"INTEGER": "0", "TEXT": "''"}
         columns = (
             f'CAST(coalesce("{name}", {empty[kind]}) AS {kind})' if name in present else empty[kind]
@@ -104,14 +116,16 @@ class _Export:
         calls["name"] = _mapped(found["nameId"], lambda key: self._names.index(api.unversioned(self._text(key))))
         calls["thread"], calls["result"] = found["globalTid"], found["returnValue"]
         calls["correlation"] = self._correlations(found["correlationId"], found["globalTid"])
+        calls["process"] = self._numbered(found["globalTid"])
         return calls
 
     def _ops(self, table: str, kind: OpKind) -> Table:
-        found = self._numbers(table, *_OP_COLUMNS, *_SHAPES, "demangledName", "shortName", "copyKind")
+        found = self._numbers(table, *_OP_COLUMNS, *_SHAPES, "demangledName", "shortName", "copyKind", *_MEMORIES)
         ops = _timed(found, OPS)
         ops["kind"], ops["name"], ops["bytes"] = kind, self._op_names(found, kind), found["bytes"]
         ops["device"], ops["stream"] = self._devices(found), found["streamId"]
         ops["correlation"] = self._correlations(found["correlationId"], found["globalPid"])
+        ops["process"] = self._numbered(found["globalPid"])
         ops["in_graph"] = (found["graphNodeId"] != 0) | (found["graphId"] != 0)
         ops["grid"], ops["block"] = (np.stack([found[c] for c in part], 1) for part in (_SHAPES[:3], _SHAPES[3:]))
         self._graphs.update(found[["globalPid", "graphId"]][found["graphId"] != 0].tolist())
@@ -122,7 +136,12 @@ class _Export:
             keys = np.where(found["demangledName"] != 0, found["demangledName"], found["shortName"])
             return _mapped(keys, lambda key: self._names.index(self._text(key)))
         if kind == OpKind.COPY:
-            return _mapped(found["copyKind"], lambda key: self._names.index(_COPIES.get(key, "Memcpy")))
+            known = set(_MEMORIES) <= self._columns(f"{_KIND}MEMCPY")
+            pageable = known & ((found["srcKind"] == _PAGEABLE) | (found["dstKind"] == _PAGEABLE))
+            return _mapped(
+                found["copyKind"] % 256 * 2 + pageable,
+                lambda key: self._names.index(_COPIES.get(key // 2, "Memcpy") + " (Pageable)" * (key % 2)),
+            )
         return self._names.index("Memset" if kind == OpKind.MEMSET else "Whole graph")
 
     def _devices(self, found: Table) -> Column:
@@ -133,23 +152,34 @@ class _Export:
         return _mapped(keys, lambda key: gpus.get(key, key) & 0x7FFF)
 
     def _correlations(self, ids: Column, owners: Column) -> Column:
-        """Each process counts from 1. A GPU record that names no process is the first one's."""
+        """Each process counts from 1."""
+        return np.where(ids != 0, self._numbered(owners) << PROCESS_SHIFT | ids & (1 << PROCESS_SHIFT) - 1, 0)
+
+    def _numbered(self, owners: Column) -> Column:
+        """The process of each. A GPU record that names none is the first one's."""
         numbers = self._processes
-        process = _mapped(owners >> _THREAD_BITS, lambda key: key and numbers.setdefault(key, len(numbers)))
-        return np.where(ids != 0, process << PROCESS_SHIFT | ids & (1 << PROCESS_SHIFT) - 1, 0)
+        found = _mapped(owners >> _THREAD_BITS, lambda key: key and numbers.setdefault(key, len(numbers)))
+        if len(numbers) > limits.MAX_PROCESSES:
+            raise BadInput(f"it holds more than the limit of {limits.MAX_PROCESSES:,} processes")
+        return found
+
+    def _began_ns(self) -> int:
+        return int(self._numbers("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")["utcEpochNs"].max(initial=0))
 
     def _ranges(self) -> Table:
         columns = dict.fromkeys(("start", "end", "globalTid", "textId"), "INTEGER") | {"text": "TEXT"}
         found = (
             # emit_nvtx numbers every operator, which would make each name distinct.
-            (start, end, thread, self._names.index((text or self._text(key)).partition(", op_id = ")[0]))
+            (start, end, thread, self._names.index(_NUMBERING.split(text or self._text(key))[0]))
             for start, end, thread, key, text in self._select("NVTX_EVENTS", **columns)
             if end > start and end  # marks and names have no end
         )
         table = np.fromiter(found, np.dtype([(name, np.int64) for name in ("start", "end", "thread", "name")]))
         ranges = _timed(table, RANGES)
         ranges["thread"], ranges["name"] = table["thread"], table["name"]
-        return ranges
+        ranges["process"] = _mapped(table["thread"] >> _THREAD_BITS, lambda key: self._processes.get(key, -1))
+        # A process that never used a GPU has no lanes.
+        return rows(ranges, ranges["process"] >= 0) if self._processes else ranges[:0]
 
     def _text(self, key: int) -> str:
         return str(self._strings.get(key, ""))
@@ -166,11 +196,11 @@ class _Export:
             "nsight systems": known.get("EXPORT_PRODUCT_VERSION", ""),
             "cuda driver": api.cuda_version(known.get("CudaDriverVersion", "")),
         }
-        began_ns = self._numbers("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")["utcEpochNs"].max(initial=0)
+        began_ns = self._began_ns()
         return Environment(
             ", ".join(dict.fromkeys(filter(None, gpus))) or None,
             known.get("NvDriverVersion"),
-            datetime.fromtimestamp(int(began_ns) // 10**9, UTC).isoformat() if began_ns else None,
+            datetime.fromtimestamp(began_ns // 10**9, UTC).isoformat() if began_ns else None,
             {name: version for name, version in versions.items() if version},
         )
 

@@ -1,8 +1,10 @@
 """What our own Chrome exports add to torch.profiler's layout, so that they import again with the same counts."""
 
+from collections.abc import Sequence
+
 import msgspec
 
-from workbench.records.events import Environment, Limit, Stray, TraceEnd
+from workbench.records.events import Environment, Limit, Process, StepRange, Stray, TraceEnd, Window
 from workbench.records.tables import CallKind, RangeKind
 
 CALL_KINDS = {kind.name.lower(): kind for kind in CallKind}
@@ -18,4 +20,5 @@ class Extras(msgspec.Struct):
     """The top-level `workbench` key. Viewers show it as metadata."""
 
     environment: Environment = Environment()
-    facts: list[Limit | Stray | TraceEnd] = []
+    facts: Sequence[Limit | Stray | TraceEnd | Window | StepRange] = []
+    processes: list[Process] = []

@@ -15,8 +15,10 @@ import re
 
 import numpy as np
 
+from workbench.analysis.nesting import innermost
+from workbench.analysis.steps.arrays import rows
 from workbench.formats.traces import api, stacks
-from workbench.formats.traces.trace import Column, Trace, rows
+from workbench.formats.traces.trace import Column, Trace
 from workbench.records.events import Limit
 from workbench.records.tables import CallKind, Table
 
@@ -37,7 +39,7 @@ def mark_prologues(trace: Trace) -> None:
     letters = trace.by_name(calls["name"], _letter, np.uint8)
     letters[np.isin(calls["correlation"], _fills(trace)) & (calls["kind"] == CallKind.LAUNCH)] = ord("F")
     frames = rows(trace.frames, trace.by_name(trace.frames["name"], stacks.is_replay))
-    framed = stacks.innermost(frames, calls["thread"], calls["start_ns"]) >= 0
+    framed = innermost(frames, calls["thread"], calls["start_ns"]) >= 0
     calls["prologue"] = framed & (letters == ord("F"))
     guessed = False
     for thread in np.unique(calls["thread"][letters == ord("G")]):

@@ -5,19 +5,21 @@ import sys
 
 import numpy as np
 
-from workbench.formats.traces.trace import Column, Trace, rows
+from workbench.analysis.nesting import innermost
+from workbench.analysis.steps.arrays import rows
+from workbench.formats.traces.trace import Column, Trace
 from workbench.records.events import Site
-from workbench.records.tables import Table
 
 _FRAME = re.compile(r"(?P<file>[^<].{0,999}?)\((?P<line>\d{1,9})\): (?P<function>.*)")
 _REPLAY = re.compile(r"<built-in method replay of |(.*/)?torch/cuda/graphs\.py\(\d+\): replay$")
+_MODULE = "nn.Module: "
 _INSTALLED = re.compile(r"(site|dist)-packages/|torchinductor_|/lib/python3")
 # The profiler strips site-packages from paths, so a library is known only by its name.
 _LIBRARIES = sys.stdlib_module_names | {
     *("torch", "torchvision", "torchaudio", "torchao", "functorch", "triton", "cutlass", "nvidia_cutlass_dsl", "cuda"),
     *("cupy", "numpy", "transformers", "diffusers", "accelerate", "deepspeed", "lightning", "pytorch_lightning"),
     *("thunder", "flash_attn", "flashinfer", "xformers", "apex", "transformer_engine", "einops", "tvm_ffi", "timm"),
-    "typing_extensions",
+    *("typing_extensions", "aiter", "peft", "torchrec", "fbgemm_gpu", "bitsandbytes", "tqdm"),
 }
 
 
@@ -32,33 +34,32 @@ def is_users(frame: str) -> bool:
     return not _INSTALLED.search(file) and file.partition("/")[0].removesuffix(".py") not in _LIBRARIES
 
 
-def place_calls(trace: Trace) -> list[Site]:
-    """Fills in each call's site: the innermost function of the user's, at its `def`, since no more is recorded."""
+def is_module(frame: str) -> bool:
+    return frame.startswith(_MODULE)
+
+
+def place_calls(trace: Trace, threads: Column, times_ns: Column) -> list[Site]:
+    """Fills in each call's module and site, from the stack of that thread at that time.
+
+    The site is the innermost function of the user's, at its `def`, since no more is recorded.
+    """
+    _name_modules(trace, threads, times_ns)
     frames = rows(trace.frames, trace.by_name(trace.frames["name"], is_users))
-    names = np.append(frames["name"], 0)[innermost(frames, trace.calls["thread"], trace.calls["start_ns"])]
+    names = np.append(frames["name"], 0)[innermost(frames, threads, times_ns)]
     used = np.unique(np.append(names, 0))
     trace.calls["site"] = np.searchsorted(used, names)
     matches = (_FRAME.fullmatch(trace.names.texts[name]) for name in used[1:].tolist())
     return [Site(site, m["file"], int(m["line"]), m["function"]) for site, m in enumerate(matches, 1) if m]
 
 
-def innermost(spans: Table, threads: Column, times_ns: Column) -> Column:
-    """For each time, the innermost of its thread's nested spans that holds it, or -1."""
-    found = np.full(len(times_ns), -1)
-    for thread in np.intersect1d(spans["thread"], threads):
-        own, asked = np.flatnonzero(spans["thread"] == thread), np.flatnonzero(threads == thread)
-        own = own[np.lexsort((-spans["end_ns"][own], spans["start_ns"][own]))]
-        inner = _innermost(spans["start_ns"][own], spans["end_ns"][own], times_ns[asked])
-        found[asked] = np.append(own, -1)[inner]
-    return found
-
-
-def _innermost(starts: Column, ends: Column, times: Column) -> Column:
-    """The depth at a time is the spans begun less those ended, and the span wanted is the latest of that depth."""
-    count, ended = len(starts), np.sort(ends)
-    depths = np.arange(1, count + 1) - np.searchsorted(ended, starts, "right")
-    begun = np.searchsorted(starts, times, "right")
-    depth_then = begun - np.searchsorted(ended, times, "right")
-    keys = np.sort(depths * count + np.arange(count))
-    latest = keys[np.searchsorted(keys, depth_then * count + begun - 1, "right") - 1] % count
-    return np.where((starts[latest] <= times) & (times < ends[latest]), latest, -1)
+def _name_modules(trace: Trace, threads: Column, times_ns: Column) -> None:
+    """With the module that called it, since `Linear_17` alone says little."""
+    modules = rows(trace.frames, trace.by_name(trace.frames["name"], is_module))
+    if not len(modules):
+        return
+    names, own = np.append(modules["name"], 0).astype(np.int64), innermost(modules, threads, times_ns)
+    parent = np.append(innermost(modules, modules["thread"], modules["start_ns"] - 1), -1)[own]
+    pairs, which = np.unique(names[parent] << 32 | names[own], return_inverse=True)
+    paths = ((trace.names.texts[name] for name in divmod(pair, 1 << 32) if name) for pair in pairs.tolist())
+    indices = [trace.names.index("/".join(name.removeprefix(_MODULE) for name in path)) for path in paths]
+    trace.calls["module"] = np.array(indices, np.int32)[which]
