@@ -13,7 +13,7 @@ from workbench.graphs.errors import PACKAGE
 from workbench.graphs.state.structure import TENSOR
 from workbench.graphs.state.tensors import as_bits
 
-_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, PACKAGE)
+_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(PACKAGE)))
 _TAGS = ("dynamic_output_shape", "data_dependent_output", "cudagraph_unsafe", "inplace_view", "nondeterministic_seeded")
 _NUMBERS = ("int", "float", "bool", "number", "Scalar", "SymInt", "SymBool", "List[int]")
 _KEYS = torch._C.DispatchKey
