@@ -12,15 +12,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 from benchmarks.repeatability import summaries, wait_until_idle
 from workbench.analysis.calibration import calibration
 from workbench.analysis.statistics import ratio
+from workbench.analysis.timings import EAGER, median_us
 from workbench.jobs.gpu import find_gpu
 from workbench.lab import Lab
+from workbench.records.tables import RangeKind
 
 SMALL = "kernels/tiny_dropout"
+TRACED = ("models/resnet50", "models/mlp")
+MOST_WATCHED = {"eager model": 1.25, "300-kernel replay": 1.05, "3-kernel replay": 1.5}
 BARE = "import torch; torch.zeros(1, device='cuda')"
 
 
@@ -37,10 +42,44 @@ def tracer() -> Iterator[Row]:
 
 
 def pipeline() -> Iterator[Row]:
-    (small_s, _, _), (large_s, grown_bytes, missing) = _watched(100), _watched(1000)
+    small_s, (large_s, grown_bytes, _, missing) = _watched(100, 1000).took_s, _watched(1000, 1000)
     yield Row("1,000,000 kernels ÷ 100,000", large_s / small_s, 15, f"{large_s:.2f} s against {small_s:.2f} s")
-    yield Row("  memory growth, GB", grown_bytes / 1e9, 1, "of the command and its child together")
+    yield Row("  memory growth, GB", grown_bytes / 1e9, 1, "of the command and its descendants together")
     yield Row("  records missing", missing, 0, "")
+
+
+def watching() -> Iterator[Row]:
+    """The best of three runs each, taken in turn, since the bare eager loop itself varies from run to run."""
+    script = str(Path(__file__).with_name("loops.py"))
+    ways = [script], ["-m", "workbench", "watch", script]
+    bare, watched = zip(*([json.loads(_python(*way).splitlines()[0]) for way in ways] for _ in range(3)), strict=True)
+    for name, most in MOST_WATCHED.items():
+        bare_s, watched_s = (min(times[name] for times in runs) for runs in (bare, watched))
+        yield Row(f"watched ÷ bare, {name}", watched_s / bare_s, most, f"{watched_s:.4f} s against {bare_s:.4f} s")
+
+
+def endurance() -> Iterator[Row]:
+    few, many = (_watched(replays, 1).peak_bytes for replays in (1_000_000, 10_000_000))
+    yield Row(
+        "memory, 10M replays ÷ 1M",
+        many / few,
+        1.05,
+        f"{many / 1e9:.3f} GB against {few / 1e9:.3f} GB, in all processes",
+    )
+
+
+def timeline() -> Iterator[Row]:
+    """An eager call as the timeline of `run` shows it, against the wall clock of a process that is not traced."""
+    with Lab() as lab:
+        for name in TRACED:
+            run = lab.runs.wait(*lab.jobs.submit(lab.catalogue.resolve(name, methods="wall")))
+            recording = lab.runs.recording(run.id)
+            calls = recording.ranges[recording.ranges["kind"] == RangeKind.EAGER]
+            traced_us = float(np.median(calls["end_ns"] - calls["start_ns"])) / 1000
+            bare_us = median_us(recording, EAGER, "wall") or 0.0
+            yield Row(
+                f"traced ÷ untraced, {name}", traced_us / bare_us, 2, f"{traced_us:.0f} µs against {bare_us:.0f} µs"
+            )
 
 
 def start() -> Iterator[Row]:
@@ -97,15 +136,23 @@ def _seconds(*arguments: str) -> float:
     return time.perf_counter() - started
 
 
-def _watched(replays: int) -> tuple[float, int, int]:
-    """From the first replay to the stored verdict: seconds, growth of resident memory, and kernels missing."""
+class _Watched(NamedTuple):
+    """From the first replay to the stored verdict. Memory is resident memory."""
+
+    took_s: float
+    grown_bytes: int
+    peak_bytes: int
+    kernels_missing: int
+
+
+def _watched(replays: int, kernels: int) -> _Watched:
     script = str(Path(__file__).with_name("many_replays.py"))
-    command = [sys.executable, "-m", "workbench", "watch", "--json", script, str(replays), "1000"]
+    command = [sys.executable, "-m", "workbench", "watch", "--json", script, str(replays), str(kernels)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert process.stdout and process.stderr
         next(line for line in process.stderr if line.startswith("replaying"))
         started, family = time.perf_counter(), [psutil.Process(process.pid)]
-        family += family[0].children()
+        family += family[0].children(recursive=True)
         before = [member.memory_info().rss for member in family]
         peaks = list(before)
         while process.poll() is None:
@@ -113,7 +160,7 @@ def _watched(replays: int) -> tuple[float, int, int]:
             time.sleep(0.01)
         took_s, run = time.perf_counter() - started, json.loads(process.stdout.read())
     found = run["launches"]["in_graph"] if run["verdict"] == "no-fault-seen" else 0
-    return took_s, sum(peaks) - sum(before), replays * 1000 - found
+    return _Watched(took_s, sum(peaks) - sum(before), sum(peaks), replays * kernels - found)
 
 
 def _resident(process: psutil.Process) -> int:
@@ -143,7 +190,9 @@ def _first_marks_s() -> float:
     return took_s + _REFRESH_S
 
 
-TARGETS: dict[str, Callable[[], Iterator[Row]]] = {f.__name__: f for f in (tracer, pipeline, start, resolution, pairs)}
+TARGETS: dict[str, Callable[[], Iterator[Row]]] = {
+    f.__name__: f for f in (tracer, pipeline, watching, endurance, timeline, start, resolution, pairs)
+}
 
 
 def main(names: list[str]) -> int:
@@ -158,7 +207,7 @@ def main(names: list[str]) -> int:
         for row in (row for name in names or TARGETS for row in TARGETS[name]()):
             missed |= row.value > row.most
             outcome = "MISSED" if row.value > row.most else "holds"
-            print(f"{row.what:36} {row.value:7.3f}  at most {row.most:<6.3g} {outcome:7} {row.detail}", flush=True)
+            print(f"{row.what:40} {row.value:7.3f}  at most {row.most:<6.3g} {outcome:7} {row.detail}", flush=True)
     return int(missed)
 
 

@@ -23,7 +23,7 @@ def ours(replay: Callable[[], None]) -> tuple[float, int]:
 
     events: list[Event] = []
     started = time.perf_counter()
-    with Tracer(events.append, Sites(events.append), everything=True):
+    with Tracer(events.append, Sites(events.append), watching=True):
         replay()
     return time.perf_counter() - started, int(Recording(events).ops["in_graph"].sum())
 

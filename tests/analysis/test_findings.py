@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.raw_records import TWINS
 from tests.recorded import FOLDERS, ROOT, bundle, events, summary
 from workbench.analysis.accounting import Role, account
 from workbench.analysis.catalogue import CATALOGUE
@@ -151,7 +152,7 @@ def test_other_doubts_are_raised_and_a_sound_run_of_the_same_kind_is_silent(name
 
 
 def test_every_finding_has_a_real_recording():
-    covered = {row[1] for row in GALLERY} | {row[2] for row in BEYOND_THE_GALLERY}
+    covered = {row[1] for row in GALLERY} | {row[2] for row in BEYOND_THE_GALLERY} | set(TWINS.values())
     assert covered == set(CATALOGUE)
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workbench.analysis.spans import call_times, kernel_times, possible_ends_ns
+from workbench.analysis.spans import call_times, kernel_times
 from workbench.analysis.statistics import interleaved_ratio, is_tight, median_interval, observed_spread_us, ratio
 from workbench.analysis.sweeps import Point, crossovers
 from workbench.analysis.timings import timing
@@ -102,20 +102,6 @@ def test_span_sum_and_union_equal_a_count_of_nanoseconds(calls):
     assert times["call"] * 1000 == pytest.approx([max(ticks) + 1 - min(ticks) for ticks in busy])
     assert times["sum"] * 1000 == pytest.approx([sum(length for _, length in call) for call in calls])
     assert kernel_times(ops, [""])[0].total_us == pytest.approx(np.median(times["sum"]))
-    assert (possible_ends_ns(ops) == ops["end_ns"]).all()
-
-
-@given(st.integers(0, 17), st.integers(1, 3), st.permutations(range(31)))
-def test_only_an_end_that_passes_a_later_launch_of_its_stream_is_cut_short(spoilt, each, order):
-    ops = np.zeros(31, OPS)
-    ops["start_ns"], ops["correlation"] = np.arange(31) * 20_000, np.arange(31) // each
-    ops["end_ns"] = ops["start_ns"] + 1000
-    ops[30] = ops[0]
-    ops["stream"][30], ops["end_ns"][[spoilt, 30]] = 1, 900_000
-    expected = ops["end_ns"].copy()
-    expected[spoilt] = ops["start_ns"][spoilt + 1]
-    assert (possible_ends_ns(ops[order]) == expected[order]).all()
-    assert not len(possible_ends_ns(ops[:0]))
 
 
 @given(st.floats(1, 50), st.floats(0.1, 5))

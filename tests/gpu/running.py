@@ -22,7 +22,7 @@ def command(verb, *arguments):
 
 def marked(path, mark="fault"):
     lines = Path(ROOT, path).read_text().splitlines()
-    return {number for number, text in enumerate(lines, 1) if text.endswith(f"# {mark}")}
+    return {number for number, text in enumerate(lines, 1) if text.endswith((f"# {mark}", f"// {mark}"))}
 
 
 def lines_of(run, code):

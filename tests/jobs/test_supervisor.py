@@ -27,7 +27,7 @@ def _bare_child(monkeypatch):
 def gpu_lock(monkeypatch, tmp_path):
     """Gets past the check for a GPU, and gives the lock that timed runs then queue on."""
     monkeypatch.setattr(turn, "LOCK_FOLDER", tmp_path)
-    monkeypatch.setattr(gpu, "gpu_problem", lambda: None)
+    monkeypatch.setattr(gpu, "gpu_problem", lambda **_: None)
     monkeypatch.setattr(local, "gpu_problem", lambda: None)
     monkeypatch.setattr(local, "find_gpu", lambda: gpu.Gpu("GPU-test", "", ""))
     return turn.Turn("GPU-test")
@@ -172,7 +172,7 @@ def test_a_ready_child_is_used_and_replaced(lab, config, gpu_lock, eventually):
 
 def test_a_watched_script_has_the_callers_streams_and_folder(lab, gpu_lock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("a.py").write_text("print(input(), task.path, *task.arguments, os.getcwd()); print('warn', file=sys.stderr)")
+    Path("a.py").write_text("print(input(), *task.arguments[1:], os.getcwd()); print('warn', file=sys.stderr)")
     Path("in").write_text("typed\n")
     with open("in") as stdin, open("out", "w") as stdout, open("err", "w") as stderr:
         terminal = Terminal(stdin.fileno(), stdout.fileno(), stderr.fileno())

@@ -1,7 +1,10 @@
 """Launch accounting: which host call made each GPU operation, and what part it plays.
 
 A captured launch has a host record only. So work that was launched between the begin and the end of a capture, and
-has a GPU record, was dropped. The eager kernel list is no guide: a sound model may take another path while capturing.
+has a GPU record, was dropped. Our own collector also says of each such launch that it added no node, which finds it
+where there is no GPU record: a peer copy, or a process that was killed.
+
+The eager kernel list is no guide: a sound model may take another path while capturing.
 """
 
 from collections.abc import Sequence
@@ -61,10 +64,13 @@ def account(recording: Recording) -> Accounting:
     unrelated = [stray.correlation for stray in recording.all(Stray) if stray.shares_memory is False]
     if recording.all(Unwritten):  # an output is the graph's memory too, even if no node of it points there
         unrelated = []
-    return account_rows(recording.ops, recording.calls, unrelated, graphs_known=bool(recording.all(Graph)))
+    strays = [stray.correlation for stray in recording.all(Stray)]
+    return account_rows(recording.ops, recording.calls, unrelated, strays, graphs_known=bool(recording.all(Graph)))
 
 
-def account_rows(ops: Table, calls: Table, unrelated: Sequence[int] = (), *, graphs_known: bool = False) -> Accounting:
+def account_rows(
+    ops: Table, calls: Table, unrelated: Sequence[int] = (), strays: Sequence[int] = (), *, graphs_known: bool = False
+) -> Accounting:
     """`calls` are in order of their start."""
     op_call = match_calls(ops["correlation"], calls)
     replays = np.flatnonzero((calls["kind"] == CallKind.GRAPH_LAUNCH) & (calls["result"] == 0))
@@ -80,7 +86,7 @@ def account_rows(ops: Table, calls: Table, unrelated: Sequence[int] = (), *, gra
     call_role[call_replay >= 0] = Role.PROLOGUE
     call_role[replays] = Role.IN_GRAPH
     call_role[during] = Role.CAPTURED
-    call_role[during & ran[:-1]] = Role.DROPPED
+    call_role[during & (ran[:-1] | np.isin(calls["correlation"], strays))] = Role.DROPPED
     call_role[during & np.isin(calls["correlation"], unrelated)] = Role.UNRELATED
 
     op_role = np.append(call_role, np.uint8(Role.EAGER))[op_call]
@@ -90,6 +96,7 @@ def account_rows(ops: Table, calls: Table, unrelated: Sequence[int] = (), *, gra
     nested = replays[(call_capture[replays] >= 0) & (calls["thread"][replays] == threads) & ran[replays]]
     call_role[nested], op_role[np.isin(op_call, nested)] = Role.DROPPED, Role.DROPPED
     op_replay = np.append(call_replay, -1)[op_call]
+    dropped = int((op_role == Role.DROPPED).sum() + ((call_role == Role.DROPPED) & ~ran[:-1]).sum())
     in_graph = int((op_role == Role.IN_GRAPH).sum())
     # Some profilers record nothing of a replay. None is a count only where the capture was seen to be empty.
     unseen = len(replays) and not (in_graph or graphs_known) and (not captures or (call_role == Role.CAPTURED).any())
@@ -97,7 +104,7 @@ def account_rows(ops: Table, calls: Table, unrelated: Sequence[int] = (), *, gra
         replays=len(replays),
         in_graph=None if unseen or (ops["kind"] == OpKind.GRAPH).any() else in_graph,
         prologue=int((op_role == Role.PROLOGUE).sum()),
-        dropped=int((op_role == Role.DROPPED).sum()) if captures else None,
+        dropped=dropped if captures else None,
     )
     return Accounting(captures, replays, op_call, op_role, op_replay, call_role, call_capture, launches)
 

@@ -1,7 +1,9 @@
 """Every finding's name, cause and fix, for the CLI, the app and the docs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from workbench.analysis.words import process_names
 from workbench.records.recording import Recording
 from workbench.records.summary import Finding, Severity
 
@@ -26,6 +28,13 @@ CATALOGUE = {
         "capture with an error.",
         "Keep the value on the GPU: use the tensor in place of .item(), float() or .cpu(), torch.where in place of an "
         "if, and a mask of fixed size in place of nonzero. Else move this line out of the captured step.",
+    ),
+    "graph-destroyed": Entry(
+        "error",
+        "An old graph was destroyed during the capture",
+        "CUDA forbids destroying a graph while a stream is capturing. Python's garbage collector can do so at any "
+        "line, if a reference cycle was all that held the old graph.",
+        "Release old graphs ahead of the capture: drop them, and call gc.collect() before it begins.",
     ),
     "capture-failed": Entry(
         "error",
@@ -119,6 +128,14 @@ CATALOGUE = {
         "Processes take turns on a GPU, so its work may be inside these times.",
         "Run again on an idle GPU. nvidia-smi lists the processes.",
     ),
+    "repeated-capture": Entry(
+        "warning",
+        "The program keeps capturing new graphs",
+        "A graph serves one shape. Each new one costs a capture in the middle of the work, and holds memory for as "
+        "long as it lives.",
+        "Pad inputs to a few fixed sizes and capture those once, ahead of the work. With torch.compile, "
+        "torch._inductor.config.triton.cudagraph_skip_dynamic_graphs = True leaves changing shapes out of graphs.",
+    ),
     "stayed-eager": Entry(
         "warning",
         "The transform left the step eager",
@@ -162,10 +179,14 @@ def finding(
     graph: int = 0,
     at_ns: int | None = None,
     severity: Severity | None = None,
+    processes: Iterable[int] = (),
 ) -> Finding:
     """A finding with the catalogue's severity and fix, and the source lines round its site."""
     entry, where = CATALOGUE[code], recording.sites.get(site)
-    evidence = evidence or []
+    evidence, known = evidence or [], recording.processes
+    numbers = sorted({int(number) for number in processes if number < len(known)})
+    if numbers and len(known) > 1:
+        message = f"{message.removesuffix('.')} ({process_names([known[number] for number in numbers])})."
     if len(evidence) > _MOST_EVIDENCE:
         evidence = [*evidence[: _MOST_EVIDENCE - 1], f"And {len(evidence) - _MOST_EVIDENCE + 1:,} more."]
     return Finding(
@@ -179,6 +200,8 @@ def finding(
         evidence=evidence,
         graph=graph or None,
         at_ns=at_ns,
+        process=numbers[0] if numbers else None,
+        processes=numbers,
     )
 
 

@@ -8,24 +8,6 @@ from workbench.records.events import KernelTime, Part
 from workbench.records.tables import Table
 
 _MOST_KERNELS = 200
-_OVERLAP_NS = 10_000  # a dependent launch may begin, and even end, a little before the kernel ahead of it does
-
-
-def possible_ends_ns(ops: Table) -> Table:
-    """Each end, or the start of what followed on its stream where a later launch there finished before it.
-
-    After a flush, CUPTI 13.0 now and then overwrites one record's end with the time of a later graph launch.
-    """
-    order = np.lexsort((ops["start_ns"], ops["stream"], ops["device"]))
-    queue, starts, ends = ops[["device", "stream"]][order], ops["start_ns"][order], ops["end_ns"][order]
-    calls = ops["correlation"][order]
-    launches = np.flatnonzero((calls[1:] != calls[:-1]) | (queue[1:] != queue[:-1])) + 1
-    at = np.arange(launches[-1] if len(launches) else 0)
-    following = launches[np.searchsorted(launches, at, "right")]
-    spoilt = at[(queue[following] == queue[at]) & (ends[following] + _OVERLAP_NS < ends[at])]
-    possible: Table = ops["end_ns"].copy()
-    possible[order[spoilt]] = starts[spoilt + 1]
-    return possible
 
 
 def call_times(ops: Table) -> dict[Part, Table]:

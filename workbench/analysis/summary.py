@@ -6,20 +6,23 @@ from workbench.analysis.accounting import Accounting, Role, account
 from workbench.analysis.agreement import MIN_STEPS, NOISE_CAP, unreproducible
 from workbench.analysis.catalogue import CATALOGUE
 from workbench.analysis.checks import checks
-from workbench.analysis.findings.capture import capture_findings, memory_findings
+from workbench.analysis.findings.capture import capture_findings
 from workbench.analysis.findings.launches import WORK_NODES, launch_findings
+from workbench.analysis.findings.memory import memory_findings
 from workbench.analysis.findings.replay import Judgement, judge, replay_findings
 from workbench.analysis.findings.timing import graph_against_eager, speed_findings, timing_findings
 from workbench.analysis.findings.transform import transform_findings
+from workbench.analysis.steps.profile import Profile
+from workbench.analysis.steps.wording import with_steps
 from workbench.analysis.timings import EAGER, median_us, timings
 from workbench.analysis.unvaried import unvaried_clause
-from workbench.analysis.words import count, microseconds
-from workbench.records.events import CaptureError, Graph, Intent, Limit, Regions, TraceEnd, Untimed
+from workbench.analysis.words import count, listing, microseconds
+from workbench.records.events import CaptureError, Exit, Graph, Intent, Limit, Regions, TraceEnd, Untimed, Window
 from workbench.records.plan_text import verdict as plan_verdict
 from workbench.records.recording import Recording
 from workbench.records.summary import Finding, ProcessInfo, Summary, Verdict
 
-ANALYSER_VERSION = 4  # raise it whenever the same recording would get another summary
+ANALYSER_VERSION = 5  # raise it whenever the same recording would get another summary
 MOST_OF_ONE_CODE = 25
 
 
@@ -43,22 +46,25 @@ def analyse(recording: Recording) -> Summary:
     if verdict == "sound":
         findings += speed_findings(recording)
     findings, left_out = _ranked(findings)
+    profile = Profile(recording, accounting=accounting)
     return Summary(
         verdict=verdict,
-        headline=_headline(recording, intent, verdict, findings, gaps, judgement),
+        headline=with_steps(_headline(recording, intent, verdict, findings, gaps, judgement), verdict, profile),
+        steps=profile.summary(),
         findings=findings,
         launches=accounting.launches,
         timings=timings(recording, verdict),
         checks=checks(recording, accounting, judgement, findings),
         limits=(gaps if verdict != "uncapturable" else []) + _limits(recording) + left_out,
         processes=[ProcessInfo(each.pid, each.rank, each.command) for each in recording.processes],
+        exit_status=ending.status if (ending := recording.last(Exit)) else None,
     )
 
 
 def _verdict(
     recording: Recording, accounting: Accounting, judgement: Judgement, findings: list[Finding], gaps: list[str]
 ) -> Verdict | None:
-    if recording.all(CaptureError):
+    if any(not error.handled for error in recording.all(CaptureError)):
         return "uncapturable"
     if any(finding.severity == "error" for finding in findings):
         return "unsound"
@@ -98,9 +104,11 @@ def _trace_gaps(recording: Recording, accounting: Accounting) -> list[str]:
     if end is None:
         return ["The trace did not finish, so launches may be missing from it."]
     gaps = []
-    if end.lost:
+    if end.lost and not end.checked_on_host:
         gaps.append(f"The tracer lost {count(end.lost, 'record')}, and a dropped launch could be among them.")
-    if any(not capture.ended or capture.failed for capture in accounting.captures) and not (working & replayed):
+    handled = {error.graph for error in recording.all(CaptureError) if error.handled}
+    unfinished = {capture.graph for capture in accounting.captures if not capture.ended or capture.failed}
+    if unfinished - handled and not (working & replayed):
         gaps.append("A capture began and did not end well.")
     if (replayed and not accounting.captures and not graphs) or (graphs and 0 in replayed):
         gaps.append(
@@ -108,7 +116,7 @@ def _trace_gaps(recording: Recording, accounting: Accounting) -> list[str]:
             "recording before the capture."
         )
     unseen = accounting.launches.in_graph is None and not (accounting.op_role == Role.IN_GRAPH).any()
-    if unseen or (working & replayed and accounting.launches.in_graph == 0):
+    if not end.checked_on_host and (unseen or (working & replayed and accounting.launches.in_graph == 0)):
         gaps.append("The replays have no GPU records.")
     return gaps
 
@@ -121,7 +129,23 @@ def _limits(recording: Recording) -> list[str]:
             f"To bound its size, the timeline leaves out {count(end.omitted_replays, 'replay')}, and in all "
             f"{count(end.omitted_calls, 'host call')} and {count(end.omitted_ops, 'GPU operation')}."
         )
+    elif end and end.checked_on_host:
+        limits += [f"CUPTI lost {count(end.lost, 'GPU record')}, which the timeline lacks."] * bool(end.lost)
+        limits += _windows(recording, end)
     return list(dict.fromkeys(limits))
+
+
+def _windows(recording: Recording, end: TraceEnd) -> list[str]:
+    windows = sorted(recording.all(Window), key=lambda window: window.start_ns)
+    if not windows or not (end.omitted_replays or any(window.is_cut for window in windows)):
+        return []
+    first_ns = windows[0].start_ns
+    stretches = [f"{(w.start_ns - first_ns) / 1e9:.2f}–{(w.end_ns - first_ns) / 1e9:.2f} s" for w in windows]
+    left_out = f", and leaves out {count(end.omitted_replays, 'replay')}" * bool(end.omitted_replays)
+    return [
+        f"The timeline comes from {count(len(windows), 'window')}, at {listing(stretches, 6)} after CUDA started"
+        f"{left_out}. Every capture is whole, and every replay was checked."
+    ]
 
 
 def _ranked(findings: list[Finding]) -> tuple[list[Finding], list[str]]:
@@ -154,6 +178,8 @@ def _headline(
         return f"{lead}: {_clause(first.message)}{f' ({where[4:]})' if where else ''}."
     if verdict == "inconclusive":
         return f"No verdict: {_clause(gaps[0].partition('. ')[0])}."
+    if verdict == "no-fault-seen" and recording.all(CaptureError) and not recording.all(Graph):
+        return "No graph was made: the capture failed, and the program went on without it."
     if verdict == "no-fault-seen":
         return "Every launch of the capture is in the graph and no fault was seen, but outputs were not compared."
     if verdict == "sound":

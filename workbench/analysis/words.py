@@ -1,5 +1,6 @@
 """Small pieces of the sentences that findings are made of."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -13,6 +14,10 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 def microseconds(value_us: float) -> str:
     return f"{value_us:,.{2 if abs(value_us) < 10 else 1 if abs(value_us) < 1000 else 0}f} µs"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 2**20:,.{0 if size >= 10 << 20 else 1}f} MiB"
 
 
 def place(recording: Recording, site: int) -> str:
@@ -30,3 +35,14 @@ def process_name(process: Process) -> str:
     if process.rank is not None:
         return f"rank {process.rank}"
     return f"process {process.number if process.pid is None else process.pid}"
+
+
+def process_names(processes: Sequence[Process]) -> str:
+    """Such as "rank 1", "ranks 0–3 and 6", or "processes 412 and 415"."""
+    ranks = sorted({process.rank for process in processes if process.rank is not None})
+    if len(processes) == 1 or len(ranks) not in (0, len(processes)):
+        return listing([process_name(process) for process in processes], 8)
+    if not ranks:
+        return "processes " + listing([process_name(process).split()[1] for process in processes], 8)
+    runs = [[rank for _, rank in run] for _, run in itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])]
+    return "ranks " + listing([n for run in runs for n in ([f"{run[0]}–{run[-1]}"] if run[2:] else map(str, run))], 8)

@@ -1,6 +1,7 @@
 """What is installed, and what is missing."""
 
 import platform
+import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,11 +9,11 @@ from workbench.catalogue.folders import user_folder
 from workbench.cli.console import AsJson, print_json, show
 from workbench.jobs import gpu
 from workbench.lab import Lab
+from workbench.probe.collector import build
 from workbench.records.errors import WorkbenchError
 
 _PACKAGES = {  # by distribution: its module, and what needs it
     "torch": ("torch", "every run"),
-    "cupti-python": ("cupti", "tracing on the GPU"),
     "cuda-bindings": ("cuda.bindings", "looking inside graphs"),
     "triton": ("triton", "the Triton experiments"),
     "nvidia-cutlass-dsl": ("cutlass", "the CuTe-DSL experiments"),
@@ -31,7 +32,14 @@ def doctor(as_json: AsJson = False) -> None:
     from workbench.cli.report import plain, table
 
     with Lab(read_only=True) as lab:
-        items = [_Item("Python", True, platform.python_version()), _gpu(), *_packages(), _store(lab), *_catalogue(lab)]
+        items = [
+            _Item("Python", True, platform.python_version()),
+            _gpu(),
+            *_collector(),
+            *_packages(),
+            _store(lab),
+            *_catalogue(lab),
+        ]
         problem = lab.jobs.gpu_problem()
     if as_json:
         return print_json({"can_run": not problem, "problem": problem, "items": [item._asdict() for item in items]})
@@ -45,6 +53,17 @@ def doctor(as_json: AsJson = False) -> None:
 def _gpu() -> _Item:
     found = gpu.find_gpu()
     return _Item("GPU", bool(found), f"{found.name}, driver {found.driver}" if found else "None found")
+
+
+def _collector() -> Iterator[_Item]:
+    """It is built here, so that a compiler that fails shows now and not in a run."""
+    try:
+        build.built()
+        yield _Item("Collector", True, f"Built with {build.compiler()[0]}")
+    except WorkbenchError as error:
+        yield _Item("Collector", False, str(error))
+    found = bool(shutil.which("addr2line"))
+    yield _Item("addr2line", found, "present" if found else "Missing; needed for lines of C++. It is in binutils.")
 
 
 def _packages() -> Iterator[_Item]:

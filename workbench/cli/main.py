@@ -19,7 +19,9 @@ app.command("rerun")(explained(comparing.rerun))
 app.command("new")(explained(authoring.new))
 app.command("experiments")(explained(authoring.experiments))
 # Everything after SCRIPT is the script's own, even what looks like an option of ours.
-app.command("watch", context_settings={"allow_interspersed_args": False})(explained(running.watch))
+app.command("watch", cls=running.WatchCommand, context_settings={"allow_interspersed_args": False})(
+    explained(running.watch)
+)
 app.command("import")(explained(exchanging.import_file))
 app.command("export")(explained(exchanging.export))
 app.command("list")(explained(browsing.list_runs))

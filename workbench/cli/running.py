@@ -1,12 +1,15 @@
 """The commands that start runs and follow them to their end."""
 
 import contextlib
+import os
+import shutil
 import signal
 import time
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from workbench.cli.console import AsJson, print_json, show, tell
 from workbench.lab import Lab, Terminal
@@ -52,17 +55,40 @@ def run(
         conclude(lab, runs, as_json=as_json, swept=list(config.sweep))
 
 
+class WatchCommand(TyperCommand):
+    """Remembers whether `--` came before the command, which the parser drops."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        ctx.meta["dashes"] = given[: len(given) - len(ctx.params.get("command") or ())][-1:] == ["--"]
+        return rest
+
+
 def watch(
-    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script. Our options come before it.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Its arguments.")] = None,
+    context: typer.Context,
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT.py [ARGS]... | -- COMMAND [ARGS]...", help="Our options come before it."),
+    ],
     label: Label = "",
     as_json: AsJson = False,
 ) -> None:
-    """Audit every capture and replay of an unchanged script."""
+    """Audit every capture and replay of an unchanged script or command, in every process that it starts."""
     with Lab() as lab:
         terminal = Terminal(_STDIN, _STDERR if as_json else _STDOUT, _STDERR)
-        runs = follow(lab, [lab.jobs.watch(script, arguments or (), label, terminal=terminal)])
-        conclude(lab, runs, as_json=as_json)
+        if _is_script(command[0], dashes=context.meta["dashes"]):
+            run_id = lab.jobs.watch(command[0], command[1:], label, terminal=terminal)
+        else:
+            run_id = lab.jobs.watch_command(command, label, terminal=terminal)
+        conclude(lab, follow(lab, [run_id]), as_json=as_json)
+
+
+def _is_script(word: str, *, dashes: bool) -> bool:
+    """A script runs under our own Python. After `--`, an executable one runs as its first line says."""
+    if shutil.which(word):
+        return word.endswith(".py") and not dashes
+    return word.endswith(".py") or (not dashes and not os.access(word, os.X_OK) and os.path.exists(word))
 
 
 def terminal_for(as_json: bool) -> Terminal:

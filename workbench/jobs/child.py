@@ -1,6 +1,7 @@
 """One probe process, its pipes, and everything that it starts. `records.task` has the protocol."""
 
 import contextlib
+import errno
 import fcntl
 import io
 import os
@@ -16,12 +17,15 @@ from typing import NamedTuple
 import msgspec
 import psutil
 
+from workbench.jobs.output import Terminal
+from workbench.jobs.terminal import PseudoTerminal, is_terminal
 from workbench.records.errors import WorkbenchError
 from workbench.records.task import FINISHED, Task, frame, read_frames
 
 # -P: a `workbench` or a `torch.py` in the caller's folder must not stand in for the real one.
 COMMAND = (sys.executable, "-P", "-X", "faulthandler", "-m", "workbench.probe")
 _EMPTY_FRAME = len(frame(b""))
+_NO_TERMINAL = Terminal()
 _MAX_READ_BYTES = 8 << 20
 
 
@@ -41,7 +45,7 @@ def python_environment() -> dict[str, str]:
 
 
 class Child:
-    def __init__(self, *, ready: bool = False, stdin: int | None = None) -> None:
+    def __init__(self, *, ready: bool = False, terminal: Terminal = _NO_TERMINAL) -> None:
         # Descendants inherit it, which finds those that have left both the group and the family tree.
         self._mark = f"WORKBENCH_CHILD_{secrets.token_hex(8)}"
         self._family: set[psutil.Process] = set()
@@ -51,7 +55,18 @@ class Child:
         task, self._task = os.pipe()
         lifeline, self._lifeline = os.pipe()
         pipes = [os.pipe() for _ in Received._fields]
-        self._outputs, (events, stdout, stderr) = [pipe[0] for pipe in pipes], [pipe[1] for pipe in pipes]
+        self._outputs, ends = [pipe[0] for pipe in pipes], [pipe[1] for pipe in pipes]
+        events, stdin, stdout, stderr = ends[0], terminal.stdin, ends[1], ends[2]
+        self._pty = None
+        screen = next(filter(is_terminal, (terminal.stderr, terminal.stdout)), None)
+        if terminal.stdin is not None and screen is not None:
+            self._pty = pty = PseudoTerminal(terminal, screen)
+            stdin = pty.program_side if pty.has_keyboard else stdin
+            stdout = pty.program_side if is_terminal(terminal.stdout) else stdout
+            stderr = pty.program_side if is_terminal(terminal.stderr) else stderr
+            shown = 2 if is_terminal(terminal.stderr) else 1  # the stream that its output is passed on as
+            ends += [pty.program_side, self._outputs[shown]]
+            self._outputs[shown] = pty.our_side
         try:
             self._process = subprocess.Popen(
                 [*COMMAND, str(task), str(events), *["--ready"] * ready],
@@ -65,10 +80,10 @@ class Child:
             )
             _kill_when_closed(lifeline, self._process.pid)
         except OSError as error:
-            _close(self._task, self._lifeline, *self._outputs)
+            self._release()
             raise WorkbenchError(f"A process for the run could not be started: {error.strerror}.") from error
         finally:
-            _close(task, lifeline, events, stdout, stderr)
+            _close(task, lifeline, *ends)
         self._selector = selectors.PollSelector()
         for descriptor in self._outputs:
             os.set_blocking(descriptor, False)
@@ -89,6 +104,8 @@ class Child:
 
     def receive(self, wait_s: float) -> Received:
         """What has arrived. It never waits for the end of a pipe, which a grandchild may hold open."""
+        if self._pty:
+            self._pty.relay()
         if self._selector.get_map():
             self._selector.select(wait_s)
         else:
@@ -123,13 +140,18 @@ class Child:
         # One that is stuck in the GPU driver outlasts SIGKILL.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(10)
+        self._release()
+
+    def _release(self) -> None:
+        if self._pty:
+            self._pty.restore()
         _close(self._task, self._lifeline, *self._outputs)
 
     def _read(self, descriptor: int) -> bytes:
         data = bytearray()
         with contextlib.suppress(BlockingIOError):
             while descriptor in self._selector.get_map() and len(data) < _MAX_READ_BYTES:
-                if not (piece := os.read(descriptor, 1 << 16)):
+                if not (piece := _read_some(descriptor)):
                     self._selector.unregister(descriptor)
                 data += piece
         return bytes(data)
@@ -162,6 +184,16 @@ def _kill_when_closed(read_end: int, group: int) -> None:
             fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
             fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _read_some(descriptor: int) -> bytes:
+    """A pseudo-terminal ends with an error, where a pipe ends with no data."""
+    try:
+        return os.read(descriptor, 1 << 16)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return b""
 
 
 def _close(*descriptors: int) -> None:

@@ -7,10 +7,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from workbench.probe.collector import build
 from workbench.records.errors import NoGpu
 
 INSTALL_HINT = "Install the GPU stack with `pip install -r requirements.txt`."
-_STACK = {"torch": "torch", "cupti": "cupti-python", "cuda.bindings": "cuda-bindings"}
+_STACK = {"torch": "torch", "cuda.bindings": "cuda-bindings"}
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,21 @@ def find_gpu() -> Gpu | None:
     return found if isinstance(found, Gpu) else None
 
 
-def gpu_problem() -> str | None:
+def gpu_problem(*, with_torch: bool = True) -> str | None:
     found = _look(os.environ.get("CUDA_VISIBLE_DEVICES"))
     if isinstance(found, str):
         return found
+    if not with_torch:  # a watched program brings its own
+        return build.problem()
     if missing := [package for module, package in _STACK.items() if not is_installed(module)]:
         return f"This machine has a GPU ({found.name}), but Python lacks {', '.join(missing)}. {INSTALL_HINT}"
     if _torch_lacks_cuda():
         return f"This machine has a GPU ({found.name}), but its torch was built without CUDA. {INSTALL_HINT}"
-    return None
+    return build.problem()
 
 
-def require_gpu() -> None:
-    if problem := gpu_problem():
+def require_gpu(*, with_torch: bool = True) -> None:
+    if problem := gpu_problem(with_torch=with_torch):
         raise NoGpu(problem)
 
 

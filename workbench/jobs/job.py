@@ -1,6 +1,8 @@
 """A run that is yet to be made, and the tasks that its children get."""
 
+import re
 import secrets
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -53,11 +55,12 @@ def plan_job(experiment: Experiment, config: Config, terminal: Terminal) -> Job:
     return Job(run, [task], False, config.timeout_s, terminal)
 
 
-def watch_job(script: str, arguments: Sequence[str], label: str, terminal: Terminal) -> Job:
-    """The script's path stays as it was typed, since that is its `sys.argv[0]`."""
-    command = (script, *arguments)
-    run = Run(new_id(), "watch", Path(script).name, "queued", datetime.now(UTC), command=command, label=label)
-    return Job(run, [Task("watch", path=script, arguments=list(arguments))], False, None, terminal)
+def watch_job(command: Sequence[str], label: str, terminal: Terminal, *, is_script: bool) -> Job:
+    """A script's path stays as it was typed, since that is its `sys.argv[0]`."""
+    run = Run(new_id(), "watch", _name(command), "queued", datetime.now(UTC), command=tuple(command), label=label)
+    python = [sys.executable, *["--"] * command[0].startswith("-")] if is_script else []
+    task = Task("watch", path=command[0] if is_script else "", arguments=[*python, *command])
+    return Job(run, [task], False, None, terminal)
 
 
 def calibration_job(label: str, terminal: Terminal) -> Job:
@@ -69,3 +72,10 @@ def calibration_job(label: str, terminal: Terminal) -> Job:
 def _check_unmasked(config: Config) -> None:
     if names := masked_parameters(config):
         raise BadInput(f"{names[0]} is a secret, so its value was not stored. Give it again: --set {names[0]}=VALUE.")
+
+
+def _name(command: Sequence[str]) -> str:
+    """What a launcher such as python or torchrun runs, or else the program."""
+    scripts = (Path(word).name for word in command if re.fullmatch(r"[^-\s][^\s=]*\.py", word))
+    module = command[2] if len(command) > 2 and command[1] == "-m" else None
+    return next(scripts, module or Path(command[0]).name)

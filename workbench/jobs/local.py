@@ -3,16 +3,13 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from workbench.jobs.gpu import find_gpu, gpu_problem
 from workbench.jobs.job import Job
+from workbench.jobs.sink import Conduct
 from workbench.jobs.standby import Standby
 from workbench.jobs.supervisor import Supervisor
 from workbench.jobs.turn import Turn
-
-if TYPE_CHECKING:
-    from workbench.jobs.runner import Conduct
 
 
 class LocalBatch:
@@ -25,7 +22,7 @@ class LocalBatch:
             self.abandon()
             raise
 
-    def work(self, conduct: "Conduct") -> None:
+    def work(self, conduct: Conduct) -> None:
         while self._waiting:
             job, supervisor = self._waiting.popleft()
             conduct(job, supervisor.supervise)

@@ -1,7 +1,6 @@
 """Runs batches of jobs in background threads, on this machine or on a Ray cluster, and keeps their heartbeat."""
 
 import contextlib
-import logging
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from workbench.jobs.job import Job
 from workbench.jobs.keeper import Keeper
 from workbench.jobs.local import LocalBatch, keep_standby
-from workbench.jobs.sink import Ending, Sink
+from workbench.jobs.sink import Conduct, Ending, Sink, explained
 from workbench.records.errors import StoreError, WorkbenchError
 from workbench.records.run import Run
 
@@ -17,9 +16,6 @@ if TYPE_CHECKING:
     from workbench.store.runs import Store
 
 _HEARTBEAT_S = 10.0
-
-# Takes a job to its end by the given means, and stores how it ended. It does not raise.
-Conduct = Callable[[Job, Callable[[Sink], Ending]], None]
 
 
 class Batch(Protocol):
@@ -109,13 +105,3 @@ class Runner:
         while not ended.wait(_HEARTBEAT_S):
             with contextlib.suppress(WorkbenchError):  # the keeper meets the same fault, and reports it
                 self._open_store().beat(run_ids)
-
-
-def explained(supervise: Callable[[], Ending]) -> Ending:
-    try:
-        return supervise()
-    except WorkbenchError as error:
-        return Ending("failed", str(error))
-    except Exception as error:
-        logging.getLogger(__name__).exception("A run could not be supervised")
-        return Ending("failed", f"The workbench itself failed: {error!r}.")

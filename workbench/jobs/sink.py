@@ -1,12 +1,15 @@
 """Where a supervisor puts what its children emit: the store here, or the log of a Ray job."""
 
 import abc
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
 from workbench.jobs.child import Received
+from workbench.jobs.job import Job
+from workbench.records.errors import WorkbenchError
 from workbench.records.events import CaptureError, Event, Failure
 from workbench.records.masking import masked_event
 from workbench.records.run import Status
@@ -63,6 +66,20 @@ class Sink(abc.ABC):
     def _edit(self, event: Event) -> Event:
         """The store masks too. But a Ray worker has secrets of its own, and a rescued bundle passes no store."""
         return masked_event(event)
+
+
+# Takes a job to its end by the given means, and stores how it ended. It does not raise.
+Conduct = Callable[[Job, Callable[[Sink], Ending]], None]
+
+
+def explained(supervise: Callable[[], Ending]) -> Ending:
+    try:
+        return supervise()
+    except WorkbenchError as error:
+        return Ending("failed", str(error))
+    except Exception as error:
+        logging.getLogger(__name__).exception("A run could not be supervised")
+        return Ending("failed", f"The workbench itself failed: {error!r}.")
 
 
 def rewritten(event: Event, fields: dict[type[Event], str], change: Callable[[str], str]) -> Event:

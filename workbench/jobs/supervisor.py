@@ -18,6 +18,7 @@ _TICK_S = 0.02
 _FLUSH_S = 0.08
 # SIGINT first: Python then unwinds, so the child flushes its recording and the log shows where it was.
 _PERSUASION = ((signal.SIGINT, 2.0), (signal.SIGTERM, 0.5))
+_PERSUASION_OF_A_PROGRAM = ((signal.SIGINT, 15.0), (signal.SIGTERM, 3.0))  # a server takes a while to shut down
 
 
 class Supervisor:
@@ -37,10 +38,10 @@ class Supervisor:
         if self._turn and not self._turn.take():
             return False
         first, *later = self._job.tasks
-        stdin = self._job.terminal.stdin
-        # A script must see torch unloaded, as it would under `python`.
-        ready = self._take_ready() if first.kind != "watch" and stdin is None else None
-        self._children.append(ready or Child(stdin=stdin))
+        terminal = self._job.terminal
+        # A watched command has the caller's streams, and its watcher needs no torch.
+        ready = self._take_ready() if first.kind != "watch" and terminal.stdin is None else None
+        self._children.append(ready or Child(terminal=terminal))
         self._children[0].send(first)
         self._children.extend(Child(ready=True) for _ in later)
         if self._job.timeout_s is not None:
@@ -100,7 +101,7 @@ class Supervisor:
                 return Ending("failed", f"{limit} If it needs longer, raise timeout_s (--timeout).")
 
     def _persuade(self, child: Child, sink: Sink) -> None:
-        for number, grace_s in _PERSUASION:
+        for number, grace_s in _PERSUASION_OF_A_PROGRAM if self._job.run.kind == "watch" else _PERSUASION:
             child.send_signal(number)
             self._collect_for(child, sink, grace_s)
 

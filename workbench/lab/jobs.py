@@ -1,6 +1,7 @@
 """Starting runs. Each call returns at once; `Runs.wait` follows a run to its end."""
 
 import os
+import shutil
 from collections.abc import Sequence
 
 from workbench.catalogue import configs, experiments
@@ -59,10 +60,18 @@ class Jobs(Part):
     ) -> str:
         self._catalogue.check_offered(script := os.path.expanduser(script))
         experiments.parse_source(experiments.absolute(script))
-        if not all(map(is_unicode, arguments)):
-            raise BadInput("An argument of the script is not valid UTF-8.")
-        gpu.require_gpu()
-        return self._start([watch_job(script, arguments, label, terminal)])[0]
+        return self._watch([script, *arguments], label, terminal, is_script=True)
+
+    @writes
+    def watch_command(self, command: Sequence[str], label: str = "", *, terminal: Terminal = _CALLERS_OWN) -> str:
+        self._catalogue.check_offered(command[0])
+        if not shutil.which(command[0]):
+            hint = f" For the file in this folder, write ./{command[0]}." * (
+                shutil.which(f"./{command[0]}") is not None
+            )
+            problem = "is not executable" if "/" in command[0] and os.path.exists(command[0]) else "was not found"
+            raise BadInput(f"The command {command[0]!r} {problem}.{hint}")
+        return self._watch(command, label, terminal, is_script=False)
 
     @writes
     def calibrate(self, label: str = "", *, terminal: Terminal = _LOG_ONLY) -> str:
@@ -80,3 +89,9 @@ class Jobs(Part):
     def _require_gpu(self) -> None:
         if not self.remote:  # else the worker checks its own
             gpu.require_gpu()
+
+    def _watch(self, command: Sequence[str], label: str, terminal: Terminal, *, is_script: bool) -> str:
+        if not all(map(is_unicode, command)):
+            raise BadInput("An argument of the command is not valid UTF-8.")
+        gpu.require_gpu(with_torch=False)
+        return self._start([watch_job(command, label, terminal, is_script=is_script)])[0]

@@ -1,6 +1,5 @@
 """The child process. `records.task` describes how it talks to its supervisor."""
 
-import atexit
 import contextlib
 import os
 import signal
@@ -35,11 +34,6 @@ def main(task_fd: int, event_fd: int, ready: bool) -> None:
     threading.Thread(target=_die_with_supervisor, args=(task_fd,), daemon=True).start()
     task = msgspec.json.decode(line, type=Task)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if task.kind == "watch":
-        from workbench.probe.script import run_script
-
-        atexit.register(send, FINISHED)
-        return run_script(task, emit)  # and the interpreter ends as it would for the script alone
     code = _attempt(task, emit)
     if not code:
         send(FINISHED)
@@ -50,7 +44,10 @@ def main(task_fd: int, event_fd: int, ready: bool) -> None:
 
 def _attempt(task: Task, emit: Emit) -> int:
     try:
-        from workbench.probe.tasks import perform
+        if task.kind == "watch":
+            from workbench.probe.tracing.command import watch_command as perform
+        else:
+            from workbench.probe.tasks import perform
 
         perform(task, emit)
     except WorkbenchError as error:

@@ -23,7 +23,7 @@ def calibrate(methods: Sequence[str], emit: Emit, tracer: Any = None) -> None:
     bench = Bench("warm", _BUDGET_S, monitor.read, tracer)
     spins = {spin_us: functools.partial(torch.cuda._sleep, round(spin_us * rate)) for spin_us in SPINS_US}
     graphs = {spin_us: capture(spin)[0] for spin_us, spin in spins.items()}
-    with tracer.callbacks.paused() if tracer else contextlib.nullcontext():
+    with tracer.unseen() if tracer else contextlib.nullcontext():
         for method in methods:
             emit(Stage(f"Calibrating: {method}"))
             for spin_us, spin in spins.items():

@@ -32,15 +32,11 @@ def check_here(build: Callable[..., Any], params: Mapping[str, Any], config: Con
 @contextlib.contextmanager
 def watch_here(emit: Emit, after_capture: Callable[[], None] | None) -> Iterator[None]:
     emit(Intent("watch"))
-    with observing(emit, Sites(emit), needs_gpu=True, everything=True) as observer, contextlib.ExitStack() as stack:
+    with observing(emit, Sites(emit), needs_gpu=True, watching=True) as observer, contextlib.ExitStack() as stack:
         tracer: Any = observer
         if after_capture:
             stack.enter_context(_after_each_capture(tracer.flush, after_capture))
-        try:
-            yield
-        except BaseException as error:
-            tracer.captures.abandon(error)
-            raise
+        yield
 
 
 @contextlib.contextmanager

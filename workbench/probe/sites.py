@@ -2,7 +2,6 @@
 
 import linecache
 import os
-import sysconfig
 import threading
 import traceback
 from collections.abc import Iterable, Iterator
@@ -10,10 +9,10 @@ from pathlib import Path
 from types import FrameType
 
 from workbench.graphs.state.code import holds_packages
+from workbench.probe.tracing.agent.captures import first_line as first_line
 from workbench.records.events import Emit, Site, Source
 
 _OURS = Path(__file__).resolve().parents[1]
-_STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
 _LONGEST_SOURCE = 1 << 20
 
 
@@ -83,7 +82,14 @@ def is_users(file: str, entry: str = "") -> bool:
     generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     if "torchinductor_" in file or (generated and file.startswith(generated)) or path.suffix in (".pyx", ".pxi"):
         return False
-    return not any(folder in (_OURS, _STANDARD) or holds_packages(folder) for folder in path.parents)
+    if path.parent.name == "bin" and not path.suffix and (path.parent / "python3").exists():
+        return False  # the launcher of an installed command, such as pytest
+    return not any(folder == _OURS or _is_standard(folder) or holds_packages(folder) for folder in path.parents)
+
+
+def _is_standard(folder: Path) -> bool:
+    """Whether it is the standard library of any Python, since a watched program may have another."""
+    return folder.name.startswith("python3") and (folder / "os.py").exists()
 
 
 def print_error(error: BaseException) -> None:
@@ -101,11 +107,6 @@ def describe_error(error: BaseException, entry: str = "") -> str:
     """One line, with the user's line if the error passed through one."""
     where = next((f" ({Path(file).name}:{line})" for file, line, _ in _stack(error) if is_users(file, entry)), "")
     return first_line(error) + where
-
-
-def first_line(error: BaseException) -> str:
-    text = str(error).strip().partition("\n")[0][:400]
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def _stack(error: BaseException) -> list[tuple[str, int, str]]:

@@ -1,7 +1,6 @@
 """An experiment or a calibration, in the traced child or in the one that CUPTI never touches."""
 
 import contextlib
-import importlib
 from collections.abc import Iterator
 
 import torch
@@ -9,6 +8,7 @@ import torch
 from workbench.probe.calibration import calibrate
 from workbench.probe.check.check import ReplayCheck
 from workbench.probe.check.values import gpu_failed
+from workbench.probe.collector import build
 from workbench.probe.environment import environment
 from workbench.probe.loading import Builder
 from workbench.probe.planning import plan_experiment
@@ -16,6 +16,7 @@ from workbench.probe.problems.choice import builder_for
 from workbench.probe.sites import Sites
 from workbench.probe.timing import time_experiment
 from workbench.probe.tracing.observer import Observer
+from workbench.probe.tracing.tracer import Tracer
 from workbench.records.config import METHODS, Config
 from workbench.records.errors import NoGpu
 from workbench.records.events import CaptureError, Emit, Event, Intent, Stage, Untimed
@@ -68,7 +69,7 @@ def _calibrate(task: Task, emit: Emit) -> None:
 
 
 @contextlib.contextmanager
-def observing(emit: Emit, sites: Sites, *, needs_gpu: bool, everything: bool = False) -> Iterator[Observer]:
+def observing(emit: Emit, sites: Sites, *, needs_gpu: bool, watching: bool = False) -> Iterator[Observer]:
     """A tracer wherever there can be one, since a step may hold a graph of its own."""
     if problem := _tracing_problem():
         if needs_gpu:
@@ -76,19 +77,13 @@ def observing(emit: Emit, sites: Sites, *, needs_gpu: bool, everything: bool = F
         emit(environment(on_gpu=False))
         yield Observer(emit, sites)
         return
-    from workbench.probe.tracing.tracer import Tracer
-
     torch.cuda.init()
     emit(environment(on_gpu=True))
-    with Tracer(emit, sites, everything=everything) as tracer:
+    with Tracer(emit, sites, watching=watching) as tracer:
         yield tracer
 
 
 def _tracing_problem() -> str:
     if not torch.cuda.is_available():
         return f"torch {torch.__version__} sees no GPU."
-    try:
-        importlib.import_module("workbench.probe.tracing.tracer")
-    except ImportError as error:
-        return f"The tracer cannot be loaded: {error}."
-    return ""
+    return build.problem() or ""

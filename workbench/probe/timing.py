@@ -49,7 +49,7 @@ def time_experiment(
                 emit(unjoined)
         emit(Costs(flops=twin.workload.flops, bytes=twin.workload.bytes))
         rechecker = Rechecker(twin, calls)
-        with tracer.callbacks.paused() if tracer else contextlib.nullcontext():
+        with tracer.unseen() if tracer else contextlib.nullcontext():
             time_subjects(subjects, methods, config, emit, tracer)
         if not gpu_failed():
             emit(Stage("Checking the outputs again"))

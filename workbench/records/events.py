@@ -80,6 +80,12 @@ class Failure(Event, frozen=True):
     bad_input: bool = False
 
 
+class Exit(Event, frozen=True):
+    """A watched command has ended. A negative status is the signal that killed it."""
+
+    status: int
+
+
 class Limit(Event, frozen=True):
     """Something that this recording cannot show, and how to get it. `blocking` withholds a pass."""
 
@@ -105,6 +111,7 @@ class Window(Event, frozen=True):
     start_ns: int
     end_ns: int
     process: int = 0
+    is_cut: bool = False  # the process went on after it
 
 
 class StepRange(Event, frozen=True):
@@ -128,6 +135,7 @@ class TraceEnd(Event, frozen=True):
     omitted_ops: int = 0
     omitted_calls: int = 0
     omitted_replays: int = 0
+    checked_on_host: bool = False  # captures were followed call by call, so no finding waits on a GPU record
 
 
 class Node(msgspec.Struct, frozen=True, array_like=True):
@@ -143,22 +151,49 @@ class Graph(Event, frozen=True):
     site: int = 0
     nodes: list[Node] = []
     edges: list[tuple[int, int]] = []
+    process: int = 0
+
+
+class GraphUse(Event, frozen=True):
+    """How often a graph was replayed in all, and how much memory of graph pools it points into."""
+
+    graph: int
+    replays: int = 0
+    pool_bytes: int = 0
+
+
+class Recaptures(Event, frozen=True):
+    """Graphs that one line captured on demand: each was replayed at once, by the line that does the program's work."""
+
+    site: int
+    first_graph: int
+    graphs: int
+    shapes: int  # how many differ in more than their addresses
+    reused: int  # how many were replayed again
+    pool_bytes: int
+    process: int = 0
 
 
 class Stray(Event, frozen=True):
     """More about a launch during capture that added no node to the graph."""
 
     correlation: int
-    library: str = ""  # cute, triton, cupy, torch or driver
+    library: str = ""  # cute, triton, cupy, torch, driver, extension, or native in a program with no Python
     default_stream: bool = False
     other_thread: bool = False
     shares_memory: bool | None = None  # with the graph or the step; None if that could not be told
+    site: int = 0  # in native code under the call's own line, or in a package if it has none
+    library_line: str = ""  # where installed code made the launch
+    by_torch: bool = True  # whether torch began the capture
 
 
 class CaptureError(Event, frozen=True):
     message: str
     site: int = 0
     graph: int = 0
+    handled: bool = False  # a watched program went on
+    destroyed: int | None = None  # it failed as an old graph was destroyed: the site that had captured that one
+    process: int = 0
 
 
 class Readback(Event, frozen=True):
@@ -166,6 +201,7 @@ class Readback(Event, frozen=True):
 
     site: int
     call: str
+    graph: int = 0  # whose capture failed; 0 for any
 
 
 class DeadPointer(Event, frozen=True):
@@ -178,6 +214,9 @@ class DeadPointer(Event, frozen=True):
     allocated: int = 0
     freed: int = 0
     reused: int | None = None  # None: not handed out again before the last replay
+    allocator: str = "torch"  # or cupy, pinned, or the driver's: device, async, mapped, host
+    temporary: bool = False  # allocated in its own capture, and still in its allocator's hands
+    process: int = 0
 
 
 # The replay check

@@ -18,6 +18,7 @@ _TABLES = {"ops": OPS, "calls": CALLS, "ranges": RANGES}
 _DECODER: msgspec.msgpack.Decoder[Event] = msgspec.msgpack.Decoder(
     functools.reduce(operator.or_, Event.__subclasses__())
 )
+_NATIVE_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 CHUNK_ROWS = 100_000
 MAX_CHUNK_BYTES = 256 << 20
 
@@ -98,6 +99,10 @@ class Recording:
 
     def last(self, kind: type[_E]) -> _E | None:
         return self._facts[kind][-1] if kind in self._facts else None
+
+    def is_native(self, site: int) -> bool:
+        """Whether the site is a line of C, C++ or CUDA."""
+        return site in self.sites and self.sites[site].file.endswith(_NATIVE_SUFFIXES)
 
     @property
     def processes(self) -> list[Process]:

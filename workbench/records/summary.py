@@ -83,4 +83,5 @@ class Summary(msgspec.Struct, frozen=True):
     checks: list[Check] = []
     limits: list[str] = []  # what the evidence cannot show, and methods that could not run
     processes: list[ProcessInfo] = []
+    exit_status: int | None = None  # of a watched command; negative for a signal
     steps: Steps | None = None

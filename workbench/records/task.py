@@ -22,9 +22,9 @@ class Task(msgspec.Struct, frozen=True):
 
     kind: Literal["experiment", "watch", "calibration", "plan"]
     role: Literal["traced", "clocks"] = "traced"
-    path: str = ""  # of the experiment or script
+    path: str = ""  # of the experiment, or of a watched script
     config: dict[str, Any] = {}  # a `Config`, with its parameters checked and of the right types
-    arguments: list[str] = []  # of the script
+    arguments: list[str] = []  # a watched command, whole
     uncapturable: bool = False  # an earlier child has reported that the capture fails
 
 

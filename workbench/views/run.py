@@ -13,6 +13,7 @@ from workbench.views.breakdown import where_time_goes
 from workbench.views.calibration import clocks
 from workbench.views.details import details, notes
 from workbench.views.plan import plan
+from workbench.views.programs import graphs, processes
 from workbench.views.subject import Subject
 from workbench.views.timeline import timeline
 from workbench.views.times import times
@@ -24,6 +25,8 @@ SECTIONS: tuple[Callable[[Subject], Section], ...] = (
     limits,
     notes,
     timeline,
+    processes,
+    graphs,
     checks,
     times,
     where_time_goes,

@@ -21,14 +21,21 @@ _NEXT_STEPS = {
 def verdict(run: Run) -> list[Block]:
     """A run that ended early leads with that, and then gives a verdict only if it had reached one."""
     word, tone = words.outcome(run)
+    status = run.summary.exit_status
+    ending = [] if status is None else [Text(f"The program ended with {_status(status)}.", faint=True)]
     if run.status == "done":
-        return [Card(tone, word, text=run.summary.headline, headline=True)]
+        return [Card(tone, word, text=run.summary.headline, body=ending, headline=True)]
     cause, _, rest = words.sentence(run).strip().partition("\n")
     advice = [Text(text.format(id=run.id), faint=True) for text in [_NEXT_STEPS.get(run.status)] if text]
-    cards: list[Block] = [Card(tone, word, text=cause, body=[*([Text(rest)] if rest else []), *advice], headline=True)]
+    body = [*([Text(rest)] if rest else []), *ending, *advice]
+    cards: list[Block] = [Card(tone, word, text=cause, body=body, headline=True)]
     if (reached := run.summary.verdict) and reached != "inconclusive":
         cards.append(Card(words.VERDICT_TONES[reached], reached, text=run.summary.headline))
     return cards
+
+
+def _status(status: int) -> str:
+    return f"exit status {status}" if status >= 0 else f"signal {-status}"
 
 
 def findings(subject: Subject) -> Section:
@@ -55,7 +62,8 @@ def where_and_fix(finding: Finding) -> list[Block]:
 
 def limits(subject: Subject) -> Section:
     run = subject.run
-    known = run.summary.limits if run.status == "done" and run.kind != "calibration" else []
+    is_whole = run.status == "done" or run.summary.exit_status is not None
+    known = run.summary.limits if is_whole and run.kind != "calibration" else []
     card = Card("plain", title="What this run cannot show", body=list(map(Text, known)))
     return Section("limits", "", [card] if known else [])
 

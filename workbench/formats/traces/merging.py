@@ -40,7 +40,7 @@ def merged(traces: Sequence[Trace]) -> Trace:
         processes += [msgspec.structs.replace(each, number=len(processes) + each.number) for each in main.processes]
     ends = [fact for fact in facts if isinstance(fact, TraceEnd)]
     facts = [fact for fact in facts if not isinstance(fact, TraceEnd)]
-    facts += [TraceEnd(*map(sum, zip(*map(msgspec.structs.astuple, ends), strict=True)))] * bool(ends)
+    facts += [_total(ends)] if ends else []
     tables = (joined([getattr(each, key) for each in traces], dtype) for key, dtype in _TABLES.items())
     ops, calls, ranges = (rows(table, np.argsort(table["start_ns"], kind="stable")) for table in tables)
     result = Trace(names, ops, calls, ranges, _environment(traces), traces[0].how_to_record, [*sites.values(), *facts])
@@ -162,3 +162,9 @@ def _environment(traces: Sequence[Trace]) -> Environment:
         min((each.recorded_at for each in known if each.recorded_at), default=None),
         {name: version for each in reversed(known) for name, version in each.versions.items()},
     )
+
+
+def _total(ends: list[TraceEnd]) -> TraceEnd:
+    counts = ("lost", "omitted_ops", "omitted_calls", "omitted_replays")
+    totals = {name: sum(getattr(end, name) for end in ends) for name in counts}
+    return TraceEnd(**totals, checked_on_host=all(end.checked_on_host for end in ends))

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -17,10 +16,7 @@ from workbench.jobs.job import Job
 from workbench.jobs.remote import wire
 from workbench.jobs.remote.cluster import Cluster, RayError
 from workbench.jobs.remote.parcel import Parcel, pack
-from workbench.jobs.sink import CANCELLED, Ending, Sink
-
-if TYPE_CHECKING:
-    from workbench.jobs.runner import Conduct
+from workbench.jobs.sink import CANCELLED, Conduct, Ending, Sink
 
 SILENCE_LIMIT_S = 60.0
 _POLL_S = 0.25
@@ -36,7 +32,7 @@ class RayBatch:
         self._parcel = pack(Path(path) if path else None)  # once, so that every point of a sweep runs the same source
         self._cluster.check()
 
-    def work(self, conduct: "Conduct") -> None:
+    def work(self, conduct: Conduct) -> None:
         """One job waits in Ray's queue at a time. That fills the cluster, and Ray fails a job that waits too long."""
         threads = []
         for job in self._jobs:

@@ -15,8 +15,7 @@ from workbench.jobs.job import Job
 from workbench.jobs.local import turn_for
 from workbench.jobs.output import MAX_LOG_BYTES, Log
 from workbench.jobs.remote import wire
-from workbench.jobs.runner import explained
-from workbench.jobs.sink import CANCELLED, Ending, Sink, rewritten, rewritten_output
+from workbench.jobs.sink import CANCELLED, Ending, Sink, explained, rewritten, rewritten_output
 from workbench.jobs.supervisor import Supervisor
 from workbench.records.events import Event, Failure, Site, Source
 from workbench.records.run import Run

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,10 +15,8 @@ from torch.utils._pytree import tree_leaves
 from workbench.graphs.state.tensors import as_tensor
 from workbench.probe.check.values import host_value
 from workbench.probe.sites import Sites
+from workbench.probe.tracing.listening import Call
 from workbench.records.tables import CallKind
-
-if TYPE_CHECKING:
-    from workbench.probe.tracing.calls import Call
 
 _NO_WORK = ("empty", "new_empty", "detach", "lift_fresh", "_unsafe_view", "record_stream", "is_", "sym_", "resize_")
 _LOWEST_ADDRESS, _HIGHEST_ADDRESS = 1 << 40, 1 << 48
@@ -86,11 +84,11 @@ class LaunchLog(TorchDispatchMode):
             self.launches.append(Launch(site, name, features, _variables(frame)))
         return result
 
-    def hear(self, call: "Call") -> None:
+    def hear(self, call: Call) -> None:
         if self._depth or call.kind not in (CallKind.LAUNCH, CallKind.COPY, CallKind.MEMSET):
             return
         features: list[tuple[str, Any]] = [("grid", call.grid[:3]), ("grid", call.grid[3:])] if call.symbol else []
-        for value in call.values():
+        for value in call.values:
             words = [value] if len(value) <= 8 else [value[at : at + 8] for at in range(0, len(value), 8)]
             for raw in words[: _LONGEST_STRUCT // 8]:
                 number = int.from_bytes(raw, "little")

@@ -2,19 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 from unittest import mock
 
 import torch
 
 from workbench.probe.check.twins import Twin
 from workbench.probe.check.values import synchronize
+from workbench.probe.tracing.listening import Call
 from workbench.probe.tracing.observer import Observer
 from workbench.records.events import Readback, Unjoined
 from workbench.records.tables import CallKind
-
-if TYPE_CHECKING:
-    from workbench.probe.tracing.calls import Call
 
 _Clock = dict[int, int]  # for each stream, the correlation id of the last of its launches that is waited for
 
@@ -28,15 +25,15 @@ class Survey:
         self._events: dict[int, _Clock] = {}
         self._host: _Clock = {}
 
-    def hear(self, call: "Call") -> None:
+    def hear(self, call: Call) -> None:
         if call.kind in (CallKind.LAUNCH, CallKind.COPY, CallKind.MEMSET, CallKind.GRAPH_LAUNCH):
             self._work(call)
         elif call.kind == CallKind.SYNC:
             self._wait(call)
         elif call.function.startswith("cuEventRecord"):
-            self._events[call.argument(0)] = dict(self._clock(call.argument(1)))
+            self._events[call.event] = dict(self._clock(call.stream))
         elif call.function.startswith("cuStreamWaitEvent"):
-            _merge(self._clock(call.argument(0)), self._events.get(call.argument(1), {}))
+            _merge(self._clock(call.stream), self._events.get(call.event, {}))
 
     def unjoined(self, caller: int) -> Iterator[tuple[int, Unjoined]]:
         """Streams whose last launch neither the caller's stream nor the host waits for."""
@@ -45,7 +42,7 @@ class Survey:
             if waited.get(stream, 0) < correlation:
                 yield stream, launch
 
-    def _work(self, call: "Call") -> None:
+    def _work(self, call: Call) -> None:
         stream = _normal(call.stream)
         self._clock(stream)[stream] = call.correlation
         self._last[stream] = call.correlation, Unjoined(call.site, call.symbol or call.function)
@@ -54,15 +51,15 @@ class Survey:
             if "Async" not in call.function and "DtoD" not in call.function:
                 self.readbacks.setdefault(call.site, Readback(call.site, call.function))
 
-    def _wait(self, call: "Call") -> None:
+    def _wait(self, call: Call) -> None:
         function = self._copy[1] if self._copy[0] == call.correlation - 1 else call.function
         self.readbacks.setdefault(call.site, Readback(call.site, function))
         if call.function.startswith("cuCtx"):
             self._host = {stream: last[0] for stream, last in self._last.items()}
         elif call.function.startswith("cuEvent"):
-            _merge(self._host, self._events.get(call.argument(0), {}))
+            _merge(self._host, self._events.get(call.event, {}))
         else:
-            _merge(self._host, self._clock(call.argument(0)))
+            _merge(self._host, self._clock(call.stream))
 
     def _clock(self, stream: int) -> _Clock:
         return self._streams.setdefault(_normal(stream), {})

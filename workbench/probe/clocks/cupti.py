@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from workbench.analysis.spans import call_times, kernel_times, possible_ends_ns
+from workbench.analysis.spans import call_times, kernel_times
 from workbench.probe.clocks.cache import Evict
 from workbench.probe.clocks.sampling import CannotTime
 from workbench.probe.clocks.wall import waiter
 from workbench.records.events import Event, KernelTimes, Samples
-from workbench.records.tables import OPS, Table
+from workbench.records.tables import Table
 
 if TYPE_CHECKING:
     from workbench.probe.tracing.tracer import Tracer
@@ -29,7 +29,7 @@ class Clock:
         self._rounds: list[tuple[int, Table]] = []
 
     def __call__(self, count: int) -> list[float]:
-        mark, lost, marks = self._tracer.callbacks.mark, self._tracer.activity.lost, list[int]()
+        mark, lost, marks = self._tracer.mark, self._tracer.lost, list[int]()
         # After a flush, the next launches wait while CUPTI takes a new buffer. These take that delay.
         for _ in range(_PRIMERS):
             torch.cuda._sleep(0)
@@ -43,16 +43,13 @@ class Clock:
             self._call()
             marks.append(mark())
             self._wait()
-        count, records = len(marks) // 2, self._tracer.activity.drain(force=True)
-        if self._tracer.activity.lost > lost:
+        count, records = len(marks) // 2, self._tracer.take_operations()
+        if self._tracer.lost > lost:
             raise CannotTime("CUPTI lost records.")
         ops = _by_call(records, np.array(marks))
         if len(np.unique(ops["correlation"])) < count:
             raise CannotTime("a call ran nothing on the GPU.")
-        spoilt = ops["correlation"][possible_ends_ns(ops) != ops["end_ns"]]
-        ops = ops[~np.isin(ops["correlation"], spoilt)]
-        kept, ops["correlation"] = np.unique(ops["correlation"], return_inverse=True)
-        self._rounds.append((len(kept), ops))
+        self._rounds.append((count, ops))
         return call_times(ops)["call"].tolist()  # type: ignore[no-any-return]
 
     def details(self, mode: str, samples: int) -> list[Event]:
@@ -72,9 +69,7 @@ class Clock:
 
 def _by_call(records: Table, marks: Table) -> Table:
     """The records between a call's two marks, with the number of that call as their correlation."""
-    slots = np.searchsorted(marks, records["correlation_id"])
-    records, slots = records[slots % 2 == 1], slots[slots % 2 == 1]
-    ops = np.zeros(len(records), OPS)
-    ops["start_ns"], ops["end_ns"], ops["name"] = records["start"], records["end"], records["name"]
-    ops["in_graph"], ops["correlation"] = records["graph_id"] != 0, slots // 2
+    slots = np.searchsorted(marks, records["correlation"])
+    ops: Table = records[slots % 2 == 1]
+    ops["correlation"] = slots[slots % 2 == 1] // 2
     return ops

@@ -1,1 +1,1 @@
-"""CUPTI: GPU records from activity buffers, and host calls with their Python lines from driver callbacks."""
+"""Starts the collector, in this process or in a command's, adds what only Python knows, and reads the records."""

@@ -2,14 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from workbench.probe.sites import Sites
+from workbench.probe.tracing.listening import Call
 from workbench.records.events import Emit
 from workbench.records.tables import RangeKind
-
-if TYPE_CHECKING:
-    from workbench.probe.tracing.calls import Call
 
 
 class Observer:
@@ -26,8 +23,8 @@ class Observer:
         yield
 
     @contextlib.contextmanager
-    def listening(self, listener: Callable[["Call"], None]) -> Iterator[None]:
-        """Shows the listener each driver call of the block, before it is made."""
+    def listening(self, listener: Callable[[Call], None]) -> Iterator[None]:
+        """Shows the listener each driver call of the block, as it returns."""
         yield
 
     @contextlib.contextmanager

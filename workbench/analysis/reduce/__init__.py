@@ -1,0 +1,1 @@
+"""Turns the collector's raw records into events: captures, graphs, prologues, dropped launches and dead pointers."""

@@ -1,0 +1,53 @@
+"""A watched program's processes, and its graphs."""
+
+import shlex
+from collections import Counter
+
+from workbench.analysis.words import megabytes, place, process_name
+from workbench.records.events import Graph, GraphUse
+from workbench.views.blocks import Cell, Section, Table, count_cell
+from workbench.views.subject import Subject
+
+_SHOWN = 12
+
+
+def processes(subject: Subject) -> Section:
+    if len(subject.run.summary.processes) < 2:
+        return Section("processes", "Processes", [])
+    graphs = Counter(graph.process for graph in subject.recording.all(Graph))
+    faults = Counter(n for each in subject.run.summary.findings if each.severity != "note" for n in each.processes)
+    rows = [
+        (
+            Cell("" if each.rank is None else str(each.rank), number=each.rank),
+            Cell("" if each.pid is None else str(each.pid), number=each.pid),
+            count_cell(graphs[each.number] if graphs else None),
+            count_cell(faults[each.number] if faults else None),
+            shlex.join(each.command or ()),
+        )
+        for each in sorted(subject.recording.processes, key=lambda each: (each.rank is None, each.rank or 0))
+    ]
+    head = "Rank", "Process", "Graphs", "Errors and warnings", "Command"
+    return Section("processes", "Processes", [Table(head, rows, _SHOWN)])
+
+
+def graphs(subject: Subject) -> Section:
+    """The most replayed first."""
+    if subject.run.kind != "watch":
+        return Section("graphs", "Graphs", [])
+    recording = subject.recording
+    uses, known = {use.graph: use for use in recording.all(GraphUse)}, recording.processes
+    rows = []
+    for graph in sorted(recording.all(Graph), key=lambda graph: -uses.get(graph.number, GraphUse(0)).replays):
+        use = uses.get(graph.number)
+        rows.append(
+            (
+                count_cell(graph.number),
+                process_name(known[graph.process]) if len(known) > 1 else "",
+                place(recording, graph.site),
+                count_cell(len(graph.nodes)),
+                count_cell(use.replays if use else None),
+                Cell(megabytes(use.pool_bytes), number=use.pool_bytes) if use and use.pool_bytes else Cell(),
+            )
+        )
+    head = "Graph", "In", "Captured at", "Nodes", "Replays", "Pool memory"
+    return Section("graphs", "Graphs", [Table(head, rows, _SHOWN)] if rows else [])
