@@ -65,6 +65,10 @@ class Loop:
         self._call(CallKind.SYNC, "cudaStreamSynchronize", max(self._free_us.values(), default=0), operator=operator)
         return self
 
+    def join(self):
+        self._call(CallKind.OTHER, "cudaStreamWaitEvent")
+        return self
+
     def capture(self):
         self._call(CallKind.BEGIN_CAPTURE, "cudaStreamBeginCapture")
         self._call(CallKind.LAUNCH, "cudaLaunchKernel")

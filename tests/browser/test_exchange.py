@@ -1,6 +1,8 @@
 """The Import page, the export menu, and the HTML report as its reader sees it."""
 
 import gzip
+import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -28,6 +30,7 @@ def test_a_trace_is_uploaded_opened_and_exported(page, url, served_lab):
     files = {"*cute*.json.gz": data, "cut.json": gzip.decompress(data)[:9000]}
     page.goto(f"{url}/import")
 
+    page.get_by_text("Traces that are dropped together").click()
     uploads = [{"name": name, "mimeType": "application/json", "buffer": content} for name, content in files.items()]
     page.locator("input[type=file]").set_input_files(uploads)
 
@@ -75,3 +78,30 @@ def test_names_and_source_stay_text_in_the_report(page, lab, make_run, tmp_path)
     assert (asked, page.locator("img, script").count()) == ([page.url], 0)
     expect(page.locator("h1")).to_contain_text(MARKUP)
     expect(page.locator("figure svg").last).to_contain_text(MARKUP)
+
+
+def test_ranks_that_are_dropped_together_are_one_run_whose_rows_lead_into_the_timeline(page, url):
+    program = Program()
+    for _ in range(3):
+        with program.inside("forward"):
+            program.do("K")
+        program.do("M K S")
+    documents = (program.document() | {"distributedInfo": {"rank": rank}} for rank in (0, 1))
+    page.goto(f"{url}/import")
+
+    page.locator("input[type=file]").set_input_files(
+        [
+            {"name": f"rank{rank}.json", "mimeType": "application/json", "buffer": json.dumps(document).encode()}
+            for rank, document in enumerate(documents)
+        ]
+    )
+
+    expect(page.locator(".wb-card")).to_contain_text("rank0.json and 1 more")
+    page.get_by_role("link", name="Open").click()
+    expect(page.get_by_text("found by the repeating sequence")).to_be_visible()
+    page.get_by_role("combobox", name="One step is").click()
+    page.get_by_role("option", name="forward").click()
+    expect(page.get_by_text("found by the range forward")).to_be_visible()
+    page.get_by_role("link", name="scale").last.click()
+    expect(page).to_have_url(re.compile("range=forward.*pick=op-"))
+    expect(page.get_by_role("heading", name="Timeline")).to_be_in_viewport()

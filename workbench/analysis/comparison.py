@@ -7,17 +7,19 @@ from typing import Any
 
 import msgspec
 
-from workbench.analysis.accounting import account
 from workbench.analysis.names import shorten
 from workbench.analysis.spans import kernel_times
 from workbench.analysis.statistics import Ratio, observed_spread_us, process_spread_us, ratio
+from workbench.analysis.steps.changes import StepComparison, compare_steps
+from workbench.analysis.steps.profile import Profile
 from workbench.analysis.timings import EAGER, REPLAY_ALONE, find, median_us
 from workbench.analysis.timings import timing as timing_of
-from workbench.records.events import Intent, KernelTimes
+from workbench.records.events import KernelTimes
 from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.records.summary import Timing
 
+_BROKEN = ("unsound", "uncapturable")
 Floors = Mapping[tuple[str, str], float]  # by mode and method, from `analysis.calibration.floors`
 
 
@@ -48,13 +50,14 @@ class Comparison(msgspec.Struct, frozen=True):
     settings: dict[str, list[Any]]  # only those that differ, a value for each run
     kernels: list[KernelChange]
     warnings: list[str]
+    steps: list[StepComparison] = []  # of traces and watched runs
 
 
 def compare(
     runs: Sequence[Run], recordings: Sequence[Recording], floors: Mapping[str, Floors] | None = None
 ) -> Comparison:
     """`floors` is by GPU name."""
-    rows = []
+    rows, profiles = [], list(map(Profile, recordings))
     for index, (run, recording) in enumerate(zip(runs, recordings, strict=True)):
         own = [_with_copies(reading, recording) for reading in readings([run], floors)]
         rows += [_against(reading, recording, runs[0], recordings[0]) for reading in own] if index else own
@@ -62,8 +65,9 @@ def compare(
         [run.id for run in runs],
         rows,
         _differing([_settings(run) for run in runs]),
-        _kernels(recordings),
+        _kernels(profiles),
         _warnings(runs, recordings),
+        compare_steps([run.id for run in runs], profiles, [run.summary.verdict not in _BROKEN for run in runs]),
     )
 
 
@@ -154,8 +158,8 @@ def _differing(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {key: values for key, values in columns.items() if any(value != values[0] for value in values)}
 
 
-def _kernels(recordings: Sequence[Recording]) -> list[KernelChange]:
-    tables = list(map(_kernel_table, recordings))
+def _kernels(profiles: Sequence[Profile]) -> list[KernelChange]:
+    tables = list(map(_kernel_table, profiles))
     changes = []
     for name in dict.fromkeys(shorten(kernel.name) for table in tables if table for kernel in table.kernels):
         rows = [[k for k in table.kernels if shorten(k.name) == name] if table else None for table in tables]
@@ -165,14 +169,14 @@ def _kernels(recordings: Sequence[Recording]) -> list[KernelChange]:
     return sorted(changes, key=lambda change: (not change.differs, -max(us or 0 for us in change.total_us)))
 
 
-def _kernel_table(recording: Recording) -> KernelTimes | None:
-    """Of the run's graph or, where it has none, of its eager call. A trace or a script has only its graph launches."""
-    if (intent := recording.last(Intent)) is None or intent.kind not in ("import", "watch"):
-        return max(recording.all(KernelTimes), key=lambda times: times.mode != EAGER, default=None)
-    replays = account(recording).op_replay
-    ops = recording.ops[replays >= 0]
-    ops["correlation"] = replays[replays >= 0]  # so that a prologue counts with its graph
-    return KernelTimes("capture", kernel_times(ops, recording.names)) if len(ops) else None
+def _kernel_table(profile: Profile) -> KernelTimes | None:
+    """Of the run's graph or, where it has none, of its eager call. Of a step, for a trace or a script."""
+    if not profile:
+        return max(profile.recording.all(KernelTimes), key=lambda times: times.mode != EAGER, default=None)
+    at, step = profile.main.positions()
+    ops = profile.main.work.ops[at]
+    ops["correlation"] = step * profile.has_steps
+    return KernelTimes("step", kernel_times(ops, profile.recording.names))
 
 
 def _warnings(runs: Sequence[Run], recordings: Sequence[Recording]) -> list[str]:
@@ -190,7 +194,7 @@ def _warnings(runs: Sequence[Run], recordings: Sequence[Recording]) -> list[str]
     for run, recording in zip(runs, recordings, strict=True):
         sources.setdefault(run.name, set()).update(list(recording.sources.values())[:1])
     warnings += [f"The source of {name} changed between the runs." for name, texts in sources.items() if len(texts) > 1]
-    if len(sources) > 1:
+    if len(sources) > 1 and any(run.kind != "import" for run in runs):  # a trace is named by its file
         warnings.append(f"The runs are of different sources: {', '.join(sources)}.")
     for run in runs:
         if run.summary.verdict in ("unsound", "inconclusive") and not all(t.trusted for t in run.summary.timings):

@@ -6,9 +6,11 @@ import msgspec
 
 from workbench.analysis.comparison import Comparison, main_mode
 from workbench.analysis.statistics import Ratio
+from workbench.analysis.steps.wording import duration
 from workbench.records.run import Run
 
 _REPEAT = "Store five runs of each, which measures the spread between runs"
+_FEWEST_STEPS = 3
 _ON_THE_GPU = ("cupti", "event-gated", "do_bench_cudagraph")
 
 
@@ -28,6 +30,9 @@ def gate(runs: Sequence[Run], comparison: Comparison, limit: float) -> Gate:
         f"{run.id} is {run.status}, so its times are not whole. Run it again." for run in runs if run.status != "done"
     ]
     for run in runs[1:]:
+        if by_step := _by_step(run, runs[0], comparison, limit):
+            failures, doubts = failures + by_step.failures, doubts + by_step.doubts
+            continue
         ratios = _ratios(run, comparison)
         if not ratios and run.status == runs[0].status == "done":
             failures.append(f"{run.id} has no trusted time that can be compared with the baseline's.")
@@ -38,6 +43,45 @@ def gate(runs: Sequence[Run], comparison: Comparison, limit: float) -> Gate:
             elif doubt := _doubt(method, ratio, limit):
                 doubts.append(f"{run.id} {doubt}")
         doubts += _missing(run, runs[0], comparison) if ratios else []
+    return Gate(failures, doubts)
+
+
+def _by_step(run: Run, baseline: Run, comparison: Comparison, limit: float) -> Gate | None:
+    """By the GPU time of each kind of step that both have. None unless both are profiles, with no broken graph."""
+    kinds = [(kind, times) for kind in comparison.steps for times in kind.times[1:] if times.run == run.id]
+    if not comparison.steps or run.kind not in ("import", "watch") or 1 in (run.exit_code, baseline.exit_code):
+        return None
+    failures, doubts = [], []
+    if not kinds or kinds[0][0] is not comparison.steps[0]:
+        doubts.append(f"{run.id} has no steps of the baseline's kind. Record both with the same work.")
+    for kind, times in kinds:
+        few, ratio = min(times.count, kind.times[0].count) < _FEWEST_STEPS, times.against_baseline
+        step = "a step" if len(comparison.steps) == 1 else f"a step ({kind.title})"
+        if ratio and not few and ratio.low > 1 and ratio.value > 1 + limit:
+            column = comparison.runs.index(run.id)
+            worst, *operator = (
+                max(changes, key=lambda each: (each.time_us[column] or 0) - (each.time_us[0] or 0))
+                for changes in (kind.kernels, kind.operators)
+                if changes
+            )
+            where = "in a graph" if worst.in_graph else "outside graphs"
+            before, after = (duration(worst.time_us[at] or 0) for at in (0, column))
+            failures.append(
+                f"{run.id} takes {ratio.value - 1:.1%} more GPU time {step} ({ratio.low - 1:.1%} to "
+                f"{ratio.high - 1:.1%}). Most of all {worst.name}, {where}: {before}, then {after}."
+                + "".join(f" Of the operators, {each.name}." for each in operator if each.name != worst.name)
+            )
+        elif ratio is None or (few and (kind is comparison.steps[0] or ratio.value > 1 + limit)):
+            read = f" It read {ratio.value - 1:+.1%} in GPU time {step}." if ratio else ""
+            doubts.append(
+                f"{run.id} or the baseline has too few steps for a spread.{read} Record at least "
+                f"{_FEWEST_STEPS} of each, and mark them."
+            )
+        elif not few and ratio.sampled_high > 1 + limit:
+            doubts.append(
+                f"{run.id} read {ratio.value - 1:+.1%} in GPU time {step}, and the spread over its steps allows "
+                f"{ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}. Record more steps of each, after a warm-up."
+            )
     return Gate(failures, doubts)
 
 

@@ -76,10 +76,17 @@ class Result:
 
     @property
     def operations(self) -> "pd.DataFrame":
-        """Each kernel, copy and memset of the timeline, with its part in the graph and its line."""
+        """Each kernel, copy and memset of the timeline, with its part in the graph, its step, operator and line."""
         from workbench.api.operations import operations
 
-        return operations(self.recording)
+        return operations(self._load().profile)
+
+    @property
+    def steps(self) -> "pd.DataFrame":
+        """Each step of a trace or a watched run, with its busy time and its idle time by cause."""
+        from workbench.api.steps import step_frame
+
+        return step_frame(self._load().profile)
 
     def timeline(self) -> "alt.LayerChart":
         from workbench.charts.timeline import timeline_chart

@@ -12,6 +12,7 @@ import pandas as pd
 
 from workbench.analysis.comparison import KernelChange
 from workbench.api.results import Result, frame
+from workbench.api.steps import compared_frames
 from workbench.catalogue.experiments import absolute
 from workbench.files import save
 from workbench.formats.exports.kinds import format_by_suffix
@@ -25,6 +26,7 @@ from workbench.views.blocks import Document
 from workbench.views.comparison import SideBySide, comparison_view
 from workbench.views.subject import Subject
 
+_Path = str | os.PathLike[str]
 Runs = str | Result | Iterable[str | Result]
 _FILTERS = ("name", "verdict", "finding", "status", "kind", "gpu", "text", "sweep", "since", "until", "limit", "offset")
 _RUN_COLUMNS = ("id", "created_at", "name", "status", "verdict", "graph", "params", "gpu", "label", "sweep", "headline")
@@ -46,16 +48,21 @@ def run(
     return results if config.sweep else results[0]
 
 
-def show(run_id: str) -> Result:
-    """A stored or recorded run, by its id or the start of it."""
+def show(run_id: str, *, step: str = "") -> Result:
+    """A stored or recorded run, by its id or the start of it. `step` names the range that is one step."""
     with Lab() as lab:
+        if step:
+            subject = lab.runs.by_step(run_id, step)
+            return Result(subject.run, lambda: subject)
         return _result(lab.runs.get(run_id))
 
 
-def import_file(path: str | os.PathLike[str], *, store: str | os.PathLike[str] | None = None) -> Result | list[Result]:
-    """Stores and analyses a trace or a bundle. A bundle of several runs gives a list."""
+def import_file(
+    path: _Path | Iterable[_Path], *more: _Path, step: str = "", store: _Path | None = None
+) -> Result | list[Result]:
+    """Stores and analyses traces, or a folder of them, as one run; or a bundle, of whose runs several give a list."""
     with Lab(store) as lab:
-        imported = lab.exchange.import_file(path)
+        imported = lab.exchange.import_files([*([path] if isinstance(path, str | os.PathLike) else path), *more], step)
     for remark in imported.remarks.values():
         print(printable(remark), file=sys.stderr)
     results = [_result(each, store) for each in imported]
@@ -88,12 +95,18 @@ def runs(*, recorded: bool = False, **filters: Any) -> pd.DataFrame:
 
 @dataclass(frozen=True, repr=False)
 class Compared:
-    """`timings` has a row for each run, mode and method, with its ratio to the baseline."""
+    """`timings` has a row for each run, mode and method, with its ratio to the baseline.
+
+    For traces and watched runs, `steps` has a row for each run and kind of step, and `changes` one for each kernel and
+    operator, the largest change first.
+    """
 
     timings: pd.DataFrame
     settings: pd.DataFrame
     kernels: pd.DataFrame
     warnings: list[str]
+    steps: pd.DataFrame
+    changes: pd.DataFrame
     _view: Document
 
     def __repr__(self) -> str:
@@ -105,11 +118,11 @@ class Compared:
         return as_html(self._view)
 
 
-def compare(*results: Runs) -> Compared:
+def compare(*results: Runs, step: str = "") -> Compared:
     """Stored runs side by side. The first is the baseline."""
     with Lab() as lab:
-        comparison = lab.runs.compare(ids := _ids(results))
-        view = comparison_view(SideBySide(list(map(lab.runs.get, ids)), comparison))
+        comparison = lab.runs.compare(ids := _ids(results), step)
+        view = comparison_view(SideBySide([lab.runs.by_step(each, step).run for each in ids], comparison))
     rows = []
     for reading in comparison.readings:
         fields, ratio = msgspec.structs.asdict(reading), reading.against_baseline
@@ -118,7 +131,14 @@ def compare(*results: Runs) -> Compared:
         ratios = dict(zip(("ratio", "ratio_low", "ratio_high", "outcome"), against or (None,) * 4, strict=True))
         rows.append({"run": reading.run} | msgspec.structs.asdict(reading.timing) | fields | ratios)
     settings = pd.DataFrame(comparison.settings, index=comparison.runs).T
-    return Compared(pd.DataFrame(rows), settings, frame(comparison.kernels, KernelChange), comparison.warnings, view)
+    return Compared(
+        pd.DataFrame(rows),
+        settings,
+        frame(comparison.kernels, KernelChange),
+        comparison.warnings,
+        *compared_frames(comparison),
+        view,
+    )
 
 
 def _ids(results: Iterable[Runs]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from workbench.catalogue.params import Param
-from workbench.cli.console import AsJson, print_json, tell
+from workbench.cli.console import AsJson, StepName, print_json, tell
 from workbench.lab import Lab
 from workbench.records.errors import BadInput
 from workbench.records.events import RunKind
@@ -75,6 +75,7 @@ def _gpu_named(part: str, known: list[str]) -> str:
 def show(
     run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's id, or the start of it.")],
     log: Annotated[bool, typer.Option("--log", help="Print what the run printed instead.")] = False,
+    step: StepName = "",
     as_json: AsJson = False,
 ) -> None:
     """Show a run's verdict, findings, checks and times."""
@@ -84,8 +85,8 @@ def show(
     with Lab() as lab:
         run = lab.runs.get(run_id)
         if as_json:
-            print_json(run_json(lab.runs.subject(run)) | ({"log": lab.runs.log(run.id)} if log else {}))
+            print_json(run_json(lab.runs.by_step(run.id, step)) | ({"log": lab.runs.log(run.id)} if log else {}))
         elif log:
             print(printable(lab.runs.log(run.id).replace("\r\n", "\n").replace("\r", "\n")), end="")
         else:
-            report.print_run(lab, run)
+            report.print_run(lab, run, step)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench.catalogue.settings import parse_sets
-from workbench.cli.console import AsJson, print_json, show, tell
+from workbench.cli.console import AsJson, StepName, print_json, show, tell
 from workbench.cli.running import Label, conclude, follow, terminal_for
 from workbench.lab import Lab
 from workbench.records.errors import BadInput
@@ -22,6 +22,7 @@ def compare(
     methods: Annotated[
         list[str] | None, typer.Option("--method", "--methods", metavar="M[,M]", help="Compare by these only.")
     ] = None,
+    step: StepName = "",
     as_json: AsJson = False,
 ) -> None:
     """Set runs side by side, against the first."""
@@ -34,7 +35,7 @@ def compare(
         raise BadInput("Give at least two runs: the baseline first. `workbench list` shows their ids.")
     limit = None if fail_if_slower is None else _share(fail_if_slower)
     with Lab() as lab:
-        runs, comparison = [lab.runs.get(run_id) for run_id in run_ids], lab.runs.compare(run_ids)
+        runs, comparison = [lab.runs.by_step(each, step).run for each in run_ids], lab.runs.compare(run_ids, step)
     if methods:
         chosen = set(re.split(r"[,\s]+", ",".join(methods).lower())) - {""}
         if missing := chosen - (taken := {reading.timing.method for reading in comparison.readings}):

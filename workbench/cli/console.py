@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and all else on standard error.")]
+StepName = Annotated[
+    str, typer.Option("--step", metavar="RANGE", help="The NVTX or record_function range that is one step.")
+]
 _P = ParamSpec("_P")
 _PIPED_WIDTH = 160
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from workbench.catalogue.experiments import absolute
-from workbench.cli.console import AsJson, print_json, tell
+from workbench.cli.console import AsJson, StepName, print_json, tell
 from workbench.files import save
 from workbench.formats.exports.kinds import EXPORT_FORMATS, format_by_suffix
 from workbench.lab import Lab
@@ -14,14 +14,18 @@ from workbench.records.errors import BadInput
 
 
 def import_file(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A torch.profiler trace, an Nsight export or a bundle.")],
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="torch.profiler traces, Nsight exports, a folder of them, or bundles."),
+    ],
+    step: StepName = "",
     as_json: AsJson = False,
 ) -> None:
-    """Store and analyse a trace or a bundle. It needs no GPU, and runs nothing."""
+    """Store and analyse traces, as one run, or a bundle. It needs no GPU, and runs nothing."""
     from workbench.cli import report
 
     with Lab() as lab:
-        runs = lab.exchange.import_file(file)
+        runs = lab.exchange.import_files(files, step)
         for remark in runs.remarks.values():
             tell(remark)
         if demo_id := runs.demo_id:

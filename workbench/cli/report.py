@@ -17,8 +17,9 @@ def ending(run: Run) -> str:
     return f"Error: {run.error}" if run.bad_input else f"Run {run.id} {run.status}: {run.error}"
 
 
-def print_run(lab: Lab, run: Run) -> None:
-    show(*[plain(ending(run))] if run.bad_input else render_document(run_view(lab.runs.subject(run))))
+def print_run(lab: Lab, run: Run, step: str = "") -> None:
+    subject = lab.runs.by_step(run.id, step) if step else lab.runs.subject(run)
+    show(*[plain(ending(run))] if run.bad_input else render_document(run_view(subject)))
 
 
 def print_runs(runs: Sequence[Run]) -> None:

@@ -67,8 +67,8 @@ def read_files(files: Sequence[File], step: str = "") -> list[BundledRun]:
     traces, bundled, skipped = dict[bytes, tuple[str, Trace]](), list[BundledRun](), list[str]()
     for given in files:
         with _about(given.name):
-            is_bundle = not _is_folder(given) and _is_bundle(given)
-        if is_bundle:
+            whole = is_bundle(given)
+        if whole:
             bundled += read_bundle(*given)
             continue
         found = False
@@ -122,9 +122,9 @@ def _is_zip(file: File) -> bool:
         return opened.read(2) == b"PK"
 
 
-def _is_bundle(file: File) -> bool:
+def is_bundle(file: File) -> bool:
     """A zip that cannot be listed is taken for one, and its reader says what is wrong."""
-    if not _is_zip(file):
+    if _is_folder(file) or not _is_zip(file):
         return False
     with _opened(file.source) as opened, contextlib.suppress(*_ZIP_DAMAGE), zipfile.ZipFile(opened) as archive:
         return any(name == "manifest.json" or re.fullmatch(r"\d+/recording", name) for name in archive.namelist())

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from workbench.catalogue.experiments import absolute
 from workbench.catalogue.params import Param
@@ -10,7 +9,7 @@ from workbench.formats.bundle import write_bundle
 from workbench.formats.demo import demo_in, with_demo
 from workbench.formats.exporting import write_export
 from workbench.formats.exports.kinds import EXPORT_FORMATS
-from workbench.formats.importing import read_file
+from workbench.formats.importing import File, is_bundle, read_files
 from workbench.lab.access import Access, Part, writes
 from workbench.lab.demos import Demos
 from workbench.lab.merging import merge
@@ -35,9 +34,21 @@ class Exchange(Part):
     @writes
     def import_file(self, source: bytes | str | os.PathLike[str], name: str = "upload") -> Imported:
         """A trace or a bundle, by its path or as bytes with a `name`. A run that is here already gains its text."""
-        file: bytes | Path = source if isinstance(source, bytes) else absolute(name := os.fspath(source))
-        items, store = read_file(file, name), self._access.store
-        demo = (found := demo_in(file)) and self._demos.among(found, [item.run for item in items])
+        return self.import_files([File(source, name) if isinstance(source, bytes) else source])
+
+    @writes
+    def import_files(self, sources: Iterable[File | str | os.PathLike[str]], step: str = "") -> Imported:
+        """All the traces among them and in their folders make one run. `step` names the range that is one step."""
+        files = [
+            each if isinstance(each, File) else File(absolute(os.fspath(each)), os.fspath(each)) for each in sources
+        ]
+        if not files:
+            raise BadInput("Give at least one file to import.")
+        items = list({item.run.id: item for item in read_files(files, step)}.values())
+        demos = [found for file in files if is_bundle(file) and (found := demo_in(file.source))]
+        if demos[1:]:
+            raise BadInput("Several of these bundles hold a demo. Import them one at a time.")
+        demo, store = self._demos.among(demos[0], [item.run for item in items]) if demos else None, self._access.store
         remarks, shipped = {}, demo and self._demos.shipped_as(demo)
         for arrived in (item.run for item in items if item.run.id in store.ids(item.run.id)):
             label, notes, remarks[arrived.id] = merge(stored := store.run(arrived.id), arrived)

@@ -1,18 +1,21 @@
 """Reading and changing runs: those in the store, and the recorded ones that ship."""
 
+import dataclasses
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workbench.analysis.comparison import Comparison
 from workbench.analysis.gallery import Twins, in_order
+from workbench.analysis.steps.profile import check_step
+from workbench.analysis.summary import analyse
 from workbench.catalogue import folders
 from workbench.formats.bundle import BundledRun
 from workbench.jobs.runner import Runner
 from workbench.lab.access import Access, Part, writes
 from workbench.lab.comparing import compare_runs, floors_for, newest_calibration
 from workbench.records.errors import BadInput
-from workbench.records.events import Event
+from workbench.records.events import Event, StepRange
 from workbench.records.recording import Recording
 from workbench.records.run import Run
 from workbench.store.recorded import recorded
@@ -96,14 +99,24 @@ class Runs(Part):
             run, recording or source.recording(run.id), source.log(run.id), floors, source is not self._store
         )
 
+    def by_step(self, run_id: str, step: str = "") -> Subject:
+        """The run as it reads if the range `step` is one step. What is stored does not change."""
+        run = self.get(run_id)
+        if not step:
+            return self.subject(run)
+        recording = Recording([*self.bundled(run.id).events(), StepRange(step)])
+        check_step(recording, step)
+        return self.subject(dataclasses.replace(run, summary=analyse(recording)), recording)
+
     def bundled(self, run_id: str) -> BundledRun:
         source, run_id = self._find(run_id)
         return BundledRun(source.run(run_id), source.chunks(run_id), source.log(run_id))
 
-    def compare(self, run_ids: Sequence[str]) -> Comparison:
+    def compare(self, run_ids: Sequence[str], step: str = "") -> Comparison:
         """The first is the baseline."""
-        runs = [self.get(run_id) for run_id in run_ids]
-        return compare_runs(runs, [self.recording(run.id) for run in runs], self._store, recorded(folders.DEMOS))
+        subjects = [self.by_step(run_id, step) for run_id in run_ids]
+        runs, recordings = [each.run for each in subjects], [each.recording for each in subjects]
+        return compare_runs(runs, recordings, self._store, recorded(folders.DEMOS))
 
     def calibration(self, gpu_name: str | None = None) -> Run | None:
         """The newest that finished, on this kind of GPU or on any. A stored one goes before a recorded one."""

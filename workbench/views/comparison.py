@@ -10,12 +10,13 @@ from workbench.analysis.words import count, listing
 from workbench.records.run import Run
 from workbench.views import words
 from workbench.views.blocks import Block, Card, Cell, Document, Section, Table, Text, count_cell, time_cell
+from workbench.views.step_changes import step_blocks
 from workbench.views.times import time_blocks
 
 MOST_COMPARED = 12  # on a page or in a report, whose tables have a column for each
 _KERNELS_SHOWN = 15
 _KERNELS = (
-    "Of each run's graph or, where it has none, of its eager call. For a trace or a script, of one graph launch. "
+    "Of each run's graph or, where it has none, of its eager call. For a trace or a script, of one step. "
     "Launches are a mean over calls, and kernels whose counts differ come first."
 )
 
@@ -87,9 +88,17 @@ def _times(compared: SideBySide) -> Section:
     untimed = [run for run in compared.runs if not run.summary.timings]
     if names := [compared.names[run.id] for run in untimed if run.config]:
         blocks.append(Text(f"There are no times for {listing(names)}. Run it to its end, with a timing method."))
-    if names := [compared.names[run.id] for run in untimed if not run.config]:
+    if names := [compared.names[run.id] for run in untimed if not run.config and not _are_all_by_step(compared)]:
         blocks.append(Text(f"There are no clock times for {listing(names)}: only an experiment is timed.", faint=True))
     return Section("times", "Times", blocks)
+
+
+def _are_all_by_step(compared: SideBySide) -> bool:
+    return any(len(each.times) == len(compared.runs) for each in compared.comparison.steps)
+
+
+def _steps(compared: SideBySide) -> Section:
+    return Section("steps", "By step", step_blocks(compared.comparison.steps, compared.names, compared.letters))
 
 
 def _kernels(compared: SideBySide) -> Section:
@@ -103,6 +112,7 @@ def _kernels(compared: SideBySide) -> Section:
             ),
         ]
         for kernel in compared.comparison.kernels
+        if not _are_all_by_step(compared)
     ]
     head = ["Kernel", *(f"{letter}: {what}" for letter in compared.letters for what in ("launches", "GPU time"))]
     shown = max(_KERNELS_SHOWN, min(sum(kernel.differs for kernel in compared.comparison.kernels), 4 * _KERNELS_SHOWN))
@@ -112,4 +122,4 @@ def _kernels(compared: SideBySide) -> Section:
 
 
 # In the order shown. One that gives no blocks is left out.
-SECTIONS: tuple[Callable[[SideBySide], Section], ...] = (_differences, _times, _kernels)
+SECTIONS: tuple[Callable[[SideBySide], Section], ...] = (_differences, _times, _steps, _kernels)

@@ -14,6 +14,7 @@ from workbench.views.calibration import clocks
 from workbench.views.details import details, notes
 from workbench.views.plan import plan
 from workbench.views.programs import graphs, processes
+from workbench.views.steps import steps, steps_json
 from workbench.views.subject import Subject
 from workbench.views.timeline import timeline
 from workbench.views.times import times
@@ -22,6 +23,7 @@ from workbench.views.verdict import checks, findings, limits, verdict
 # In the order shown. One that gives no blocks is left out.
 SECTIONS: tuple[Callable[[Subject], Section], ...] = (
     findings,
+    steps,
     limits,
     notes,
     timeline,
@@ -49,4 +51,6 @@ def run_json(subject: Subject) -> dict[str, Any]:
         more = {"calibration": calibration(subject.recording)}
     elif run.summary.timings:
         more = {"readings": subject.readings, "breakdown": breakdown(subject.recording, run.summary)}
+    elif subject.profile:
+        more = {"step_report": steps_json(subject.profile)}
     return {**run.to_json(), **msgspec.to_builtins(more)}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from workbench.analysis.comparison import Floors, Reading, compare
+from workbench.analysis.steps.profile import Profile
 from workbench.records.recording import Recording
 from workbench.records.run import Run
 
@@ -20,6 +21,10 @@ class Subject:
     @functools.cached_property
     def readings(self) -> list[Reading]:
         return compare([self.run], [self.recording], self.floors).readings if self.run.summary.timings else []
+
+    @functools.cached_property
+    def profile(self) -> Profile:
+        return Profile(self.recording)
 
     @property
     def measured_at(self) -> str:

@@ -9,11 +9,12 @@ import numpy as np
 from workbench.analysis.names import shorten
 from workbench.analysis.steps.arrays import hashed
 from workbench.analysis.steps.measuring import Kind
+from workbench.analysis.steps.ranking import labels
 from workbench.records.tables import Table
 
 What = Literal["read-back", "synchronisation", "pageable copy", "changing shape"]
 FIXES: dict[What, str] = {
-    "read-back": "Keep the value on the GPU, with torch.where or a mask for an `if`. Else end the graph here.",
+    "read-back": "Keep the value on the GPU, with torch.where or a mask for a branch. Else end the graph here.",
     "synchronisation": "Take it out, or order the streams with wait_stream or an event, which can be captured.",
     "pageable copy": "Make the tensor on the GPU before the capture. If it changes, fill a pinned buffer in place.",
     "changing shape": "Pad to one shape, or to a few with a graph for each. Keep lengths in a GPU tensor.",
@@ -25,8 +26,8 @@ AT_THE_EDGE = "It comes before or after all of the step's kernels, so leave it o
 class Blocker:
     what: What
     operator: str
-    module: str
     site: int
+    range: str  # the innermost named one, for a profile with no stacks
     per_step: float
     at_edge: bool  # no kernel of the step lies on one side of it
     row: int  # of an operation in `recording.ops` that shows it
@@ -60,11 +61,14 @@ def _waits(kind: Kind) -> Iterator[Blocker]:
     for what, test in tests.items():
         own = at[test]
         call = work.sync[own] if what == "synchronisation" else work.call[own]
-        operator, module, site = (np.append(calls[column], 0)[call] for column in ("operator", "module", "site"))
-        _, firsts, counts = np.unique(hashed(operator, site, edge[test]), return_index=True, return_counts=True)
+        operator, site = (np.append(calls[column], 0)[call] for column in ("operator", "site"))
+        ranges, which = labels(kind, "range", own)
+        _, firsts, counts = np.unique(
+            hashed(operator, site, which * (site == 0), edge[test]), return_index=True, return_counts=True
+        )
         for first, times in zip(firsts.tolist(), counts.tolist(), strict=True):
             name = names[operator[first]] or (names[calls["name"][call[first]]] if call[first] >= 0 else "")
-            place = names[module[first]], int(site[first])
+            place = int(site[first]), ranges[which[first]]
             per_step = times / (1 if found.whole else count)
             blocker = Blocker(what, name, *place, per_step, bool(edge[test][first]), int(work.row[own[first]]))
             listed.append((own[first] - found.lo[kind.steps][step[test][first]], blocker))
@@ -100,8 +104,8 @@ def _changes(kind: Kind) -> Iterator[Blocker]:
         yield Blocker(
             "changing shape",
             name,
-            names[op["module"]],
             site,
+            labels(kind, "range", at[own[:1]])[0][0],
             len(own) / count,
             False,
             int(work.row[at[own[0]]]),

@@ -41,7 +41,7 @@ class StepTimes(msgspec.Struct, frozen=True):
 class StepComparison(msgspec.Struct, frozen=True):
     """Of one kind of step."""
 
-    phase: str
+    title: str
     times: list[StepTimes]
     kernels: list[Change]
     operators: list[Change]
@@ -63,7 +63,7 @@ def compare_steps(ids: Sequence[str], profiles: Sequence[Profile], trusted: Sequ
             named = all("operator" in groupings(kind) for _, kind, _ in pairs)
             found.append(
                 StepComparison(
-                    own[index].phase, times, _changes(kinds, "kernel"), _changes(kinds, "operator") if named else []
+                    own[index].title, times, _changes(kinds, "kernel"), _changes(kinds, "operator") if named else []
                 )
             )
     return found

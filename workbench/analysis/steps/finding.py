@@ -52,7 +52,11 @@ def _unnamed(work: Work) -> tuple[Marked | None, Table, Table]:
         return stated[0], stated[0].lo, stated[0].hi
     lo, hi = _repeating(work)
     # A range that repeats within each step is a part of it, and one that holds many steps is a phase of the program.
-    fitting = [each for each in covering if len(each.lo) > 1 and (not len(lo) or 0.5 < len(each.lo) / len(lo) < 1.5)]
+    fitting = [
+        each
+        for each in covering
+        if len(each.lo) > 1 and (not len(lo) or 0.6 < np.median(each.hi - each.lo) / np.median(hi - lo) < 1.9)
+    ]
     single = [each for each in covering if each.says_step and (not len(lo) or markers.phase(_name(work, each)))]
     if chosen := min(fitting, key=lambda each: (len(each.lo), -each.covered), default=None) or max(
         single, key=lambda each: each.covered, default=None

@@ -10,8 +10,13 @@ from workbench.analysis.steps.work import Work
 from workbench.records.tables import Table
 
 _DISPATCH_NS = 10_000  # the GPU takes less to go from one queued operation to the next
-_LAUNCH_NS = 200_000, 1_000_000  # the bounds on what one launch may cost a profiled host, with the Python round it
-_LAUNCHES = 10  # within them, so many times the usual time from one launch to the next
+_LAUNCH_NS = 500_000, 2_000_000  # the bounds on what one launch may cost a profiled host, with the Python round it
+_LAUNCHES = 20  # within them, so many times the usual time from one launch to the next
+
+
+_REPLAY_NS = 250_000  # and what a replay may, which has little Python
+_HOLE_NS = 100_000
+_LATENCY_NS = 1_000_000  # the longest that a launch takes to reach a GPU with nothing else to wait for
 
 
 class Cause(IntEnum):
@@ -21,6 +26,7 @@ class Cause(IntEnum):
     OTHER_STREAM = 3
     OTHER_CODE = 4
     DISPATCH = 5
+    UNRECORDED = 6
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,18 @@ def find_gaps(work: Work) -> Gaps:
     cause = np.full(len(op), Cause.LAUNCHING, np.uint8)
     cause[crosses] = np.where(work.to_host[op], Cause.READ_BACK, Cause.COPY)[crosses]
     cause[wait >= 0] = np.where(work.to_device[before], Cause.COPY, Cause.READ_BACK)[wait >= 0]
-    cause[(free_ns > _longest_launch_ns(work)) & (2 * free_ns > end_ns - start_ns)] = Cause.OTHER_CODE
+    launch_ns = np.where(work.graphed[op], _REPLAY_NS, _longest_launch_ns(work))
+    cause[(free_ns > launch_ns) & (2 * free_ns > end_ns - start_ns)] = Cause.OTHER_CODE
     # A call that returned before the gap, or in its first part, did not hold the GPU up.
-    longest_ns = _DISPATCH_NS if _has_others(work) else _LAUNCH_NS[1]
+    longest_ns = _DISPATCH_NS if _has_others(work) else _LATENCY_NS
     late = until_ns - returned_ns > np.maximum((end_ns - start_ns) // 2, max(longest_ns, 10 * _DISPATCH_NS))
     queued = (returned_ns <= since_ns) | (late & ~work.pageable[op])
     cause[queued] = np.where(end_ns - start_ns <= longest_ns, Cause.DISPATCH, Cause.OTHER_STREAM)[queued]
+    # A graph's nodes follow at once. Long holes between them are kernels that the profiler left out, as old CUPTI does.
+    held = cause == Cause.OTHER_STREAM
+    within = held & (first != op) & (end_ns - start_ns > _HOLE_NS)
+    if (end_ns - start_ns)[within].sum() > 0.1 * (end_ns - start_ns)[held].sum():
+        cause[held & (work.graphed[op] | work.graphed[before])] = Cause.UNRECORDED
 
     blames_wait = (wait >= 0) & np.isin(cause, (Cause.READ_BACK, Cause.COPY))
     return Gaps(start_ns, end_ns, cause, op, np.where(blames_wait, wait, work.call[op]))

@@ -44,7 +44,7 @@ def family(name: str) -> str:
     """A range's name without what changes from one step to the next: `step 7` and `step[DECODE bs=8]` are `step`."""
     if _VLLM.match(name):
         return "execute"
-    bare = re.sub(r"(?<=\w)\[.*\]|\(.*\)|\d+", "", name[:200]).strip(" #_-:=") or name
+    bare = re.sub(r"(?<=\w)\[.*\]|\(.*\)|\d+(?![\d]|[a-z]{2})", "", name[:200]).strip(" #_-:=") or name
     return "prefill or decode" if bare.lower() in ("prefill", "decode") else bare
 
 

@@ -72,6 +72,24 @@ class Kind:
     def phase(self) -> str:
         return self.measured.found.phases[int(self.steps[0])]
 
+    @property
+    def title(self) -> str:
+        """Numbered, if other kinds have the same word."""
+        alike = [kind for kind in self.measured.kinds if kind._word == self._word]
+        return f"{self._word} {alike.index(self) + 1}" if alike[1:] else self._word
+
+    @property
+    def _word(self) -> str:
+        return self.phase or ("graphed" if self.outside_us < self.busy_us else "eager")
+
+    @property
+    def typical_span_ns(self) -> tuple[int, int]:
+        """From its first launch to the end of its work, or of its work alone where the host is far ahead."""
+        measured, step = self.measured, self.typical
+        start_ns, end_ns = int(measured.start_ns[step]), int(measured.end_ns[step])
+        launched_ns = int(self.work.launched_ns[measured.found.lo[step]])
+        return (min(launched_ns, start_ns) if start_ns - launched_ns < end_ns - start_ns else start_ns), end_ns
+
     @functools.cached_property
     def timed(self) -> Table:
         """Those whose end is the start of another, if there are any."""
@@ -120,12 +138,15 @@ class Kind:
 
     @functools.cached_property
     def idle_us(self) -> float:
-        return self.median(self.measured.idle_us, timed=True)
+        """What is left, since medians of the parts need not add up."""
+        return (
+            max(0.0, self.time_us - self.busy_us - self.between_us) if self.measured.idle_us[self.usual].any() else 0.0
+        )
 
     @functools.cached_property
     def between_us(self) -> float:
         """GPU work in a step's time that no step launched, as when the range that was named is only a part."""
-        left_us = self.time_us - self.idle_us - self.busy_us
+        left_us = self.median(self.measured.time_us - self.measured.idle_us - self.measured.busy_us, timed=True)
         return left_us if left_us > 0.05 * self.time_us else 0.0
 
     @functools.cached_property

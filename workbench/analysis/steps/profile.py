@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from workbench.analysis.accounting import Accounting, account
 from workbench.analysis.steps import markers, ranks
 from workbench.analysis.steps.estimate import estimate
@@ -12,6 +14,7 @@ from workbench.records.errors import BadInput
 from workbench.records.events import Intent, StepRange
 from workbench.records.recording import Recording
 from workbench.records.summary import Steps
+from workbench.records.tables import Table
 
 
 class Profile:
@@ -52,9 +55,17 @@ class Profile:
         times_us = kind.time_us, kind.busy_us, kind.outside_us, estimate(kind).graphed_us, kind.idle_us
         return Steps(len(kind.steps), *(round(us, 3) for us in times_us), kind.measured.found.by)  # type: ignore[call-arg, arg-type]
 
-    def range_names(self) -> list[str]:
-        """Those that a user could name as the step."""
-        return _range_names([each.work for each in self.processes])
+    def step_numbers(self) -> Table:
+        """For each of the recording's operations, its step within its process, from 1; or 0."""
+        numbers = np.zeros(len(self.recording.ops), int)
+        for each in self.processes:
+            numbers[each.work.row[each.at]] = (each.step + 1) * (not each.found.whole)
+        return numbers
+
+
+def range_names(recording: Recording) -> list[str]:
+    """Those that a user could name as the step."""
+    return _range_names(list(work_by_process(recording, account(recording))))
 
 
 def check_step(recording: Recording, step: str) -> None:

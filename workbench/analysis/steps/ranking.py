@@ -13,7 +13,7 @@ from workbench.analysis.steps.gaps import Cause
 from workbench.analysis.steps.markers import family
 from workbench.analysis.steps.measuring import Kind
 from workbench.analysis.words import place
-from workbench.records.tables import RangeKind, Table
+from workbench.records.tables import OpKind, RangeKind, Table
 
 By = Literal["operator", "module", "line", "range", "kernel"]
 GROUPINGS: tuple[By, ...] = get_args(By)
@@ -30,15 +30,22 @@ class Row:
     cause: Cause | None = None
 
 
-def groupings(kind: Kind) -> list[By]:
-    """Those of which the profile says something."""
+def groupings(kind: Kind, *, graphed: bool | None = None) -> list[By]:
+    """Those of which the profile says something: for the work in graphs, outside them, or all of it."""
     at, _ = kind.positions(np.array([kind.typical]))
+    at = at if graphed is None else at[kind.work.graphed[at] == graphed]
+    if graphed and not (kind.work.ops["site"][at].any() or kind.work.ops["operator"][at].any()):
+        return ["kernel"]
     return [by for by in GROUPINGS if any(labels(kind, by, at, own=True)[0])]
 
 
-def ranked_work(kind: Kind, by: By, *, graphed: bool) -> list[Row]:
+def ranked_work(kind: Kind, by: By, *, graphed: bool, kernels_only: bool = False) -> list[Row]:
+    """`kernels_only` leaves out copies and collectives."""
     work, (at, _) = kind.work, kind.positions(kind.usual)
-    at = at[work.graphed[at] == graphed]
+    at = at[
+        (work.graphed[at] == graphed)
+        & (~(work.collective | (work.ops["kind"] != OpKind.KERNEL))[at] | (not kernels_only))
+    ]
     names, which = labels(kind, by, at)
     spans = work.ops["start_ns"][at], work.ops["end_ns"][at]
     return _totals(kind, names, which, at, spans, work.ops["site"][at], 1.0)

@@ -109,7 +109,8 @@ def _cut(launches: Launches, pattern: Table, anchors: Table) -> _Cut | None:
         return None
     known = np.isin(launches.tokens, launches.tokens[typical])
     cuts = _with_ends(_cuts(pattern, anchors, start, period), period, known, total - len(pattern))
-    lo, hi = cuts[:-1], cuts[1:]
+    kept = 2 * np.diff(cuts) >= period  # set-up between two runs of steps may hold the pattern too
+    lo, hi = cuts[:-1][kept], cuts[1:][kept]
     like = (np.abs(hi - lo - period) <= _LENGTH_WITHIN * period) & (sums(known, lo, hi) >= _SHARED * (hi - lo))
     cover = float((launches.edges[hi] - launches.edges[lo])[like].sum() / launches.edges[-1])
     # The same kernel twice is no loop.
@@ -171,7 +172,9 @@ def _is_better(launches: Launches, inner: _Cut, outer: _Cut) -> bool:
     if explained >= 0.995:
         kernels = launches.tokens[outer.typical][launches.computes[outer.typical]]
         no_others = np.isin(kernels, launches.tokens[inner.typical]).all()
-        return bool(whole or (no_others and (waits or not _waits(launches, outer))))
+        if _waits(launches, outer) and not waits:  # a step may call one model a few times, as a GAN's does
+            return whole and outer.period > 4.5 * inner.period
+        return bool(whole or no_others)
     return bool(explained >= 0.6 and waits and whole)
 
 

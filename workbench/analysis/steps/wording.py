@@ -11,19 +11,12 @@ from workbench.records.tables import CallKind
 
 CAUSES = {
     Cause.LAUNCHING: "the host was still launching",
-    Cause.READ_BACK: "the host waited on a read-back",
+    Cause.READ_BACK: "the host waited on a read-back or a sync",
     Cause.COPY: "the host copied",
     Cause.OTHER_STREAM: "queued work waited on another stream or rank",
     Cause.OTHER_CODE: "the host ran other code",
     Cause.DISPATCH: "the GPU went from one queued kernel to the next",
-}
-REMEDIES = {
-    Cause.LAUNCHING: "A graph removes this.",
-    Cause.READ_BACK: "Each .item(), .cpu() or synchronize() empties the GPU's queue. Do it less often, or later.",
-    Cause.COPY: "Copy from pinned memory with non_blocking=True, or make the tensor on the GPU.",
-    Cause.OTHER_STREAM: "A graph does not remove this. What it waited for may be in another rank's profile.",
-    Cause.OTHER_CODE: "A graph removes only what is inside its capture. Move loading and logging off this thread.",
-    Cause.DISPATCH: "Only fewer kernels remove this: fuse them, as torch.compile does.",
+    Cause.UNRECORDED: "replays have holes, where the profiler probably missed their kernels",
 }
 _BUSY = 0.85
 
@@ -64,8 +57,9 @@ def time_sentence(profile: Profile, kind: Kind) -> str:
     where = f" on {name_of(profile, kind)}" if profile.processes[1:] else ""
     shares = f"{inside:.0%} in graphs, {outside:.0%} outside them" if inside else f"{outside:.0%} in eager work"
     cause = main_cause(kind)
-    why = f", mostly as {CAUSES[cause]}" if cause is not None and idle >= 1 - _BUSY else ""
-    return f"{step} takes {duration(kind.time_us)}{where}. The GPU spends {shares} and {idle:.0%} idle{why}."
+    why = f", mainly because {CAUSES[cause]}" if cause is not None and idle >= 1 - _BUSY else ""
+    rest = f"{idle:.0%} {'with no record' if cause == Cause.UNRECORDED else 'idle'}"
+    return f"{step} takes {duration(kind.time_us)}{where}. The GPU spends {shares} and {rest}{why}."
 
 
 def main_cause(kind: Kind) -> Cause | None:
@@ -85,7 +79,7 @@ def gain_sentence(kind: Kind, *, brief: bool = False) -> str:
         )
     if kind.measured.found.whole:
         return f"With no host between its kernels it would take an estimated {duration(guess.graphed_us)}."
-    took = f"an estimated {duration(guess.graphed_us)}" + ("" if brief else f" (within about {ERROR:.0%})")
+    took = f"an estimated {duration(guess.graphed_us)}" if brief else f"{duration(guess.graphed_us)} ± {ERROR:.0%}"
     return f"As one graph it would take {took}{_waiting(kind)}: {gain(guess)}."
 
 

@@ -104,12 +104,11 @@ def is_collective(kernel: str) -> bool:
 
 
 def work_by_process(recording: Recording, accounting: Accounting) -> Iterator[Work]:
-    ops, calls = recording.ops, recording.calls
+    ops = recording.ops
     ran = (accounting.op_role != Role.DROPPED) & (accounting.op_role != Role.UNRELATED)
     for process in np.unique(ops["process"]).tolist():
         row = np.flatnonzero(ran & (ops["process"] == process))
-        launched_ns, known = _launch_times(rows(ops, row), accounting.op_call[row], calls, process)
-        row, launched_ns = row[known], launched_ns[known]
+        launched_ns = _launch_times(recording, rows(ops, row), accounting.op_call[row], process)
         order = np.lexsort((ops["correlation"][row], launched_ns))
         if len(row := row[order]):
             captures = [(each.start_ns, each.end_ns) for each in accounting.captures if each.process == process]
@@ -119,19 +118,20 @@ def work_by_process(recording: Recording, accounting: Accounting) -> Iterator[Wo
             )
 
 
-def _launch_times(ops: Table, op_call: Table, calls: Table, process: int) -> tuple[Table, Table]:
-    """And whether each is known. Ids count up, so work with no call was launched just after the call before its id."""
+def _launch_times(recording: Recording, ops: Table, op_call: Table, process: int) -> Table:
+    """Ids count up, so work with no call was launched just after the call before its id, or before the recording."""
+    calls = recording.calls
     if not (op_call >= 0).any():
-        return ops["start_ns"], np.ones(len(ops), bool)
+        return ops["start_ns"]
     launched_ns, orphans = calls["start_ns"][op_call], np.flatnonzero(op_call < 0)
-    known = np.ones(len(ops), bool)
     if len(orphans):
         own = np.flatnonzero((calls["process"] == process) & (calls["correlation"] != 0))
         own = own[np.argsort(calls["correlation"][own])]
+        began_ns = recording.ranges["start_ns"][:1].min(initial=calls["start_ns"][0])
         after = np.searchsorted(calls["correlation"][own], ops["correlation"][orphans])
-        launched_ns[orphans] = np.minimum(np.append(0, calls["start_ns"][own] + 1)[after], ops["start_ns"][orphans])
-        known[orphans] = after > 0  # else it was launched before the recording began
-    return launched_ns, known
+        guessed_ns = np.append(began_ns - 1, calls["start_ns"][own] + 1)[after]
+        launched_ns[orphans] = np.minimum(guessed_ns, ops["start_ns"][orphans])
+    return launched_ns
 
 
 def _family(name: str) -> int:

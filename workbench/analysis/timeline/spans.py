@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from workbench.analysis.accounting import Accounting, Role
+from workbench.analysis.steps.profile import Profile
 from workbench.records.recording import Recording
 from workbench.records.tables import CallKind, RangeKind, Table
 
@@ -17,7 +18,7 @@ _READABLE_OPS, _MOST_STEP_OPS = 40, 300
 
 
 def eager_calls(recording: Recording) -> pd.DataFrame:
-    """Only an experiment marks these. In a watched script or an imported trace, nothing says where a step begins."""
+    """Only an experiment marks these."""
     ranges = _ranges(recording, RangeKind.EAGER)
     return _spans(ranges["start_ns"], ranges["end_ns"], np.zeros(len(ranges), int))
 
@@ -49,16 +50,24 @@ def replays(recording: Recording, accounting: Accounting) -> pd.DataFrame:
     return _spans(start_ns, launches["end_ns"], launches["graph"])
 
 
-def readable(recording: Recording, accounting: Accounting) -> tuple[int, int] | None:
-    """One of torch.profiler's steps with its work, if they are marked and small enough; else the busiest stretch."""
-    ops, ranges = recording.ops, recording.ranges
-    steps = ranges[np.array([name.startswith("ProfilerStep#") for name in recording.names])[ranges["name"]]]
-    if len(steps):
-        step = steps[np.argsort(steps["end_ns"] - steps["start_ns"])[(len(steps) - 1) // 2]]
-        launched_ns = np.append(recording.calls["start_ns"], -1)[accounting.op_call]
-        ended_ns = ops["end_ns"][(launched_ns >= step["start_ns"]) & (launched_ns <= step["end_ns"])]
-        if 0 < len(ended_ns) <= _MOST_STEP_OPS:
-            return int(step["start_ns"]), int(ended_ns.max(initial=step["end_ns"]))
+def piecewise_steps(profile: Profile) -> pd.DataFrame | None:
+    """The steps of a trace or a script, if they hold several graph launches: one of those is a fraction of a call."""
+    if not profile.has_steps:
+        return None
+    kind, work = profile.main, profile.main.work
+    launches = np.zeros(len(work), bool)
+    launches[work.firsts] = work.graphed[work.firsts]
+    if kind.median_of(launches) < 2:
+        return None
+    lo, hi = kind.measured.found.lo, kind.measured.found.hi
+    return _spans(work.launched_ns[lo], work.launched_ns[hi - 1] + 1, np.zeros(len(lo), int))
+
+
+def readable(profile: Profile) -> tuple[int, int] | None:
+    """The typical step, if there is one and it is small enough; else the busiest stretch."""
+    ops = profile.recording.ops
+    if profile.has_steps and len(profile.main.positions(np.array([profile.main.typical]))[0]) <= _MOST_STEP_OPS:
+        return profile.main.typical_span_ns
     if len(ops) <= _READABLE_OPS:
         return (int(ops["start_ns"][0]), int(ops["end_ns"].max())) if len(ops) else None
     first = int(np.argmin(ops["start_ns"][_READABLE_OPS:] - ops["start_ns"][:-_READABLE_OPS]))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.accounting import account
+from workbench.analysis.steps.profile import Profile
 from workbench.analysis.timeline import spans
 from workbench.analysis.timeline.bars import KINDS, PAINTS, Paint, Track, all_bars
 from workbench.analysis.timeline.focus import Focus, family, named, picked_row
@@ -50,7 +51,10 @@ class Timeline:
         self.bars = all_bars(recording, accounting)
         self._eager = spans.eager_calls(recording)
         self._captures = spans.captures(recording, accounting)
-        self._replays = spans.replays(recording, accounting)
+        self._profile = Profile(recording, accounting=accounting)
+        steps = spans.piecewise_steps(self._profile)
+        self._replays = spans.replays(recording, accounting) if steps is None else steps
+        self.unit = "Replay" if steps is None else "Step"  # what `replays` counts
         self._ranges = self.bars[self.bars["track"].to_numpy() == Track.RANGES]
         # Each zoom asks for these again, and each costs a pass over the recording.
         self._views: dict[tuple[bool, int | None], View] = {}
@@ -131,7 +135,9 @@ class Timeline:
         shown = range(first, min(first + replays, self.replays))
         eager = [self._panel("Eager call", self._eager, index) for index in self._typical_eager()]
         captures = [self._panel("Capture", self._captures, index) for index in self._capture_for(first)]
-        graphed = [self._panel(f"Replay {index + 1:,} of {self.replays:,}", self._replays, index) for index in shown]
+        graphed = [
+            self._panel(f"{self.unit} {index + 1:,} of {self.replays:,}", self._replays, index) for index in shown
+        ]
         eager, graphed = ([self._past_queue(panel) for panel in panels] for panels in (eager, graphed))
         length_ns = _scale_ns(*([self._length_ns(panel) for panel in panels] for panels in (eager, captures, graphed)))
         captures = [self._showing_drop(panel, length_ns) for panel in captures]
@@ -141,7 +147,7 @@ class Timeline:
     def whole(self) -> View:
         """Everything. With no calls to align, this is the first view, so it opens on a part that can be read."""
         start_ns, end_ns = (0, 0) if self.empty else (int(self.bars["at_ns"].min()), int(self.bars["end_ns"].max()))
-        part = None if self.can_align else spans.readable(self.recording, self.accounting)
+        part = None if self.can_align else spans.readable(self._profile)
         low_ns, high_ns = part or (start_ns, end_ns)
         panel = Panel("Whole recording", start_ns, end_ns, start_ns)
         return View((self._noted(panel),), padded(low_ns - start_ns, high_ns - start_ns), aligned=False)

@@ -11,7 +11,7 @@ from workbench.analysis.accounting import Role, account
 from workbench.analysis.names import demangle
 from workbench.formats.traces.own import RANGE_KINDS, Extras
 from workbench.records.errors import BadInput
-from workbench.records.events import Limit, Stray, TraceEnd
+from workbench.records.events import Limit, StepRange, Stray, TraceEnd, Window
 from workbench.records.summary import Finding
 from workbench.records.tables import CallKind, OpKind, Table
 from workbench.views.subject import Subject
@@ -26,9 +26,13 @@ def write_chrome(subject: Subject) -> bytes:
     run, recording = subject.run, subject.recording
     if not (len(recording.ops) or len(recording.calls)):
         raise BadInput(f"Run {run.id} traced no GPU work, so it has no timeline. Export it as html or csv.")
-    facts: list[Limit | Stray | TraceEnd] = [*_limits(subject), *recording.all(Stray), *recording.all(TraceEnd)]
-    head = {"displayTimeUnit": "ns", "workbench": Extras(run.environment, facts)}
-    events = b",\n".join(map(msgspec.json.encode, _Writer(subject).events()))
+    writer = _Writer(subject)
+    facts: list[Any] = [*_limits(subject), *recording.all(Stray), *recording.all(TraceEnd), *recording.all(StepRange)]
+    facts += [
+        Window(w.start_ns - writer.origin_ns, w.end_ns - writer.origin_ns, w.process) for w in recording.all(Window)
+    ]
+    head = {"displayTimeUnit": "ns", "workbench": Extras(run.environment, facts, recording.processes)}
+    events = b",\n".join(map(msgspec.json.encode, writer.events()))
     return b'%b,\n"traceEvents":[\n%b\n]}\n' % (msgspec.json.encode(head)[:-1], events)
 
 
@@ -46,7 +50,7 @@ class _Writer:
         self._subject, self._recording = subject, subject.recording
         self._accounting = account(subject.recording)
         tables = self._recording.ops, self._recording.calls, self._recording.ranges
-        self._origin_ns = min(int(table["start_ns"].min()) for table in tables if len(table))
+        self.origin_ns = min(int(table["start_ns"].min()) for table in tables if len(table))
         self._tracks: dict[tuple[int, str], int] = {}
         self._lanes: dict[tuple[int, int], list[tuple[int, int]]] = {}
 
@@ -65,7 +69,7 @@ class _Writer:
     def _at(self, pid: int, track: str, time_ns: int) -> _Event:
         """Perfetto's ids are 32 bits, and it takes a thread whose id is a process's for that process's main one."""
         tid = self._tracks.setdefault((pid, track), 100_000 + len(self._tracks))
-        return {"pid": pid, "tid": tid, "ts": (time_ns - self._origin_ns) / 1000}
+        return {"pid": pid, "tid": tid, "ts": (time_ns - self.origin_ns) / 1000}
 
     def _slice(self, category: str, name: str, pid: int, track: str, row: _Event, **args: object) -> _Event:
         place, length_us = self._at(pid, track, row["start_ns"]), (row["end_ns"] - row["start_ns"]) / 1000
@@ -75,7 +79,9 @@ class _Writer:
     def _ranges(self) -> Iterator[_Event]:
         for row in _rows(self._recording.ranges):
             name, track = self._recording.names[row["name"]], f"thread {row['thread']}"
-            yield self._slice(_RANGE_CATEGORIES.get(row["kind"], "user_annotation"), name, _HOST, track, row)
+            yield self._slice(
+                _RANGE_CATEGORIES.get(row["kind"], "user_annotation"), name, _HOST, track, row, process=row["process"]
+            )
 
     def _calls(self) -> Iterator[_Event]:
         names, roles = self._recording.names, self._accounting.call_role.tolist()
@@ -94,6 +100,7 @@ class _Writer:
                 prologue=row["prologue"],
                 error=row["result"],
                 launches=demangle(names[row["kernel"]]),
+                **{key: names[row[key]] for key in ("operator", "module")},
                 source=self._subject.source_of(row["site"]),
             )
 
@@ -110,6 +117,7 @@ class _Writer:
                 **{key: row[key] for key in ("correlation", "device", "stream", "bytes", "in_graph")},
                 **{key: any(row[key]) and row[key] for key in ("grid", "block")},
                 role=Role(role).name.lower(),
+                **{key: self._recording.names[row[key]] for key in ("operator", "module")},
                 source=self._subject.source_of(row["site"]),
             )
             yield event
@@ -133,7 +141,7 @@ class _Writer:
     def _finding(self, finding: Finding) -> _Event:
         """One that has no time of its own is marked at the first replay, which is what it is about."""
         replays_ns = self._recording.calls["start_ns"][self._accounting.replays[:1]]
-        at_ns = int(np.append(replays_ns, self._origin_ns)[0]) if finding.at_ns is None else finding.at_ns
+        at_ns = int(np.append(replays_ns, self.origin_ns)[0]) if finding.at_ns is None else finding.at_ns
         source = {"source": f"{finding.file}:{finding.line}"} if finding.file else {}
         args = {"severity": finding.severity, "message": finding.message, "fix": finding.fix, **source}
         place = self._at(_FINDINGS, f"{finding.severity}s", at_ns)

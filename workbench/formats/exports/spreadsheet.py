@@ -22,6 +22,7 @@ COLUMNS = (
     *("mode", "method", "median_us", "low_us", "high_us", "p25_us", "p75_us", "count", "trusted"),
     *("role", "device", "stream", "start_us", "duration_us", "spin_us"),
     *("with_copies_us", "speedup", "speedup_with_copies", "mostly_floor"),
+    *("process", "step", "operator", "module", "busy_us", "outside_graphs_us", "idle_us", "graphed_us"),
 )
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _Row = dict[str, object]
@@ -64,6 +65,8 @@ def _rows(subject: Subject) -> Iterator[_Row]:
         yield {"record": "timing", **msgspec.structs.asdict(reading), **msgspec.structs.asdict(reading.timing)}
     for point in (point for row in calibration(subject.recording) for point in row.points):
         yield {"record": "timing", "spin_us": point.spin_us, **msgspec.structs.asdict(point.timing)}
+    if summary.steps and summary.verdict != "unsound":
+        yield {"record": "steps", "name": summary.steps.found_by, **msgspec.structs.asdict(summary.steps)}
     yield from _operations(subject)
 
 
@@ -74,8 +77,10 @@ def _operations(subject: Subject) -> Iterator[_Row]:
         (ops["start_ns"] - ops["start_ns"][:1]) / 1000,
         (ops["end_ns"] - ops["start_ns"]) / 1000,
         account(recording).op_role,
+        *(ops[name] for name in ("process", "operator", "module")),
+        subject.profile.step_numbers(),
     )
-    for name, kind, site, device, stream, start_us, duration_us, role in zip(
+    for name, kind, site, device, stream, start_us, duration_us, role, process, operator, module, step in zip(
         *(c.tolist() for c in columns), strict=True
     ):
         yield {
@@ -88,4 +93,8 @@ def _operations(subject: Subject) -> Iterator[_Row]:
             "stream": stream,
             "start_us": start_us,
             "duration_us": duration_us,
+            "process": process,
+            "step": step or None,
+            "operator": recording.names[operator],
+            "module": recording.names[module],
         }

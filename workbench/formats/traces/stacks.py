@@ -13,6 +13,7 @@ from workbench.records.events import Site
 _FRAME = re.compile(r"(?P<file>[^<].{0,999}?)\((?P<line>\d{1,9})\): (?P<function>.*)")
 _REPLAY = re.compile(r"<built-in method replay of |(.*/)?torch/cuda/graphs\.py\(\d+\): replay$")
 _MODULE = "nn.Module: "
+_PASSES_ON = re.compile(r"__torch_(function|dispatch)__|\w*wrapper\w*")  # every call goes through these
 _INSTALLED = re.compile(r"(site|dist)-packages/|torchinductor_|/lib/python3")
 # The profiler strips site-packages from paths, so a library is known only by its name.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -28,7 +29,7 @@ def is_replay(frame: str) -> bool:
 
 
 def is_users(frame: str) -> bool:
-    if not (match := _FRAME.fullmatch(frame)):
+    if not (match := _FRAME.fullmatch(frame)) or _PASSES_ON.fullmatch(match["function"]):
         return False
     file = match["file"].replace("\\", "/")
     return not _INSTALLED.search(file) and file.partition("/")[0].removesuffix(".py") not in _LIBRARIES

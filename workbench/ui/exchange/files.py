@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
+from workbench.analysis.words import count
 from workbench.formats.exports.kinds import EXPORT_FORMATS
+from workbench.formats.importing import File
 from workbench.formats.rendering.markup import faint, pill, quoting, table, tag
 from workbench.lab.exchange import Imported
 from workbench.records.errors import WorkbenchError
@@ -20,6 +22,7 @@ from workbench.views import words
 
 _LARGEST_UPLOAD_MB = 2048
 _BUTTON_PX = 170
+_TOGETHER = "Traces that are dropped together make one run, as ranks do, or a capture and its replays"
 _SOURCES = (
     (
         "torch.profiler trace",
@@ -42,10 +45,15 @@ def show_upload() -> None:
     files = st.file_uploader(
         "Drop traces or bundles here", accept_multiple_files=True, max_upload_size=_LARGEST_UPLOAD_MB, key="uploads"
     )
-    earlier = st.session_state.get("imported", {})
-    outcomes = {file.file_id: earlier.get(file.file_id) or _imported(file) for file in files}
+    together = st.toggle(_TOGETHER, value=True, key="together")
+    earlier, by_id = st.session_state.get("imported", {}), {file.file_id: file for file in files}
+    drops = [kept for drop in st.session_state.get("drops", []) if (kept := tuple(filter(by_id.__contains__, drop)))]
+    drops += filter(None, [tuple(key for key in by_id if not any(key in drop for drop in drops))])
+    st.session_state["drops"] = drops
+    groups = drops if together else [(key,) for key in by_id]
+    outcomes = {group: earlier.get(group) or _imported([by_id[key] for key in group]) for group in groups}
     st.session_state["imported"] = outcomes  # so that a rerun does not read a large file again
-    for file_id, outcome in outcomes.items():
+    for (file_id, *_), outcome in outcomes.items():
         if isinstance(outcome, str):
             notice("bad", tag("div", quoting(outcome), style="prose"))
         if isinstance(outcome, Imported):
@@ -64,12 +72,12 @@ def show_sources() -> None:
     )
 
 
-def _imported(file: UploadedFile) -> Imported | str:
+def _imported(files: Sequence[UploadedFile]) -> Imported | str:
     try:
-        with st.spinner("Reading the file"):
-            return lab().exchange.import_file(file.getvalue(), file.name)
+        with st.spinner(f"Reading {count(len(files), 'file')}"):
+            return lab().exchange.import_files([File(file.getvalue(), file.name) for file in files])
     except WorkbenchError as error:
-        return str(error)
+        return str(error) + " Remove that file, and the others are imported." * (len(files) > 1)
 
 
 def _show_imported(run: Run, key: str, remark: str) -> None:

@@ -12,6 +12,7 @@ from workbench.ui.launch.again import again_menu
 from workbench.ui.result.before_after import show_before_and_after
 from workbench.ui.result.calibration import ask_about_a_kernel
 from workbench.ui.result.details import show_details
+from workbench.ui.result.steps import chosen_range, show_steps
 from workbench.ui.result.sweep import show_sweep
 from workbench.ui.shell import links
 from workbench.ui.shell.blocks import show_blocks, show_section
@@ -88,16 +89,19 @@ def _progress(run: Run, stages: list[str]) -> None:
 
 
 def _finished(run: Run) -> None:
-    show_blocks(verdict(run), "verdict")  # at once: the rest waits for the recording
+    step = chosen_range(run)
+    show_blocks(view_of(run, step).lead if step else verdict(run), "verdict")  # at once: the rest needs the recording
     show_before_and_after(run)
     show_sweep(run)
     with st.spinner("Reading the recording"):
-        view = view_of(run)
+        view = view_of(run, step)
     for section in view.sections:
         if section.key == "calibration":
             ask_about_a_kernel(run.id)
         if section.key == "details":
             show_details(run, section)
+        elif section.key == "steps" and section.title:
+            show_steps(run, section, step)
         else:
             show_section(section, run.id, live_timeline)
 

@@ -58,11 +58,11 @@ class _Reader:
                 self._timeline, self._indexed = Timeline(self._recording), self._recording.length
             return self._recording, self._timeline
 
-    def view(self, run: Run) -> Document:
+    def view(self, run: Run, step: str) -> Document:
         subject = lab().runs.subject(run, self.read()[0])
-        state = run, subject.recording.length, subject.floors, subject.shipped
+        state = run, subject.recording.length, subject.floors, subject.shipped, step
         if self._viewed is None or self._viewed[0] != state:
-            self._viewed = state, run_view(subject)
+            self._viewed = state, run_view(lab().runs.by_step(run.id, step) if step else subject)
         return self._viewed[1]
 
 
@@ -70,8 +70,9 @@ def read(run_id: str) -> tuple[Recording, Timeline]:
     return _reader(run_id).read()
 
 
-def view_of(run: Run) -> Document:
-    return _reader(run.id).view(run)
+def view_of(run: Run, step: str = "") -> Document:
+    """`step` names the range that is one step."""
+    return _reader(run.id).view(run, step)
 
 
 def _reader(run_id: str) -> _Reader:

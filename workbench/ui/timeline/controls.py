@@ -61,7 +61,9 @@ def _replay(timeline: Timeline, here: Position) -> None:
         return Place(replay=replay, find=here.place.find)
 
     bound = _bound(here, "replay", here.place.replay, move)
-    st.number_input("Go to replay", min_value=1, value=None, placeholder="Replay…", width=140, **bound)
+    st.number_input(
+        f"Go to {timeline.unit.lower()}", min_value=1, value=None, placeholder=f"{timeline.unit}…", width=140, **bound
+    )
 
 
 def _findings(timeline: Timeline, here: Position, findings: Sequence[Finding]) -> None:
