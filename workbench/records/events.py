@@ -124,8 +124,9 @@ class GraphsSkipped(Event, frozen=True):
     """torch.compile was asked for CUDA graphs, and Inductor compiled a part without them."""
 
     reason: str
-    file: str = ""  # where Inductor traced the cause to
-    line: int = 0
+    site: int = 0  # the line that Inductor traced the cause to, or else the call
+    partly: bool = False  # it graphed the rest of that function
+    process: int = 0
 
 
 class TraceEnd(Event, frozen=True):

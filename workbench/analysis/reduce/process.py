@@ -14,13 +14,19 @@ from workbench.analysis.reduce.pointers import DeadPointers
 from workbench.analysis.reduce.raw import Action
 from workbench.analysis.reduce.recaptures import OnDemand
 from workbench.analysis.reduce.rows import Rows, kind_of
-from workbench.analysis.reduce.stacks import Locator, Stacks
+from workbench.analysis.reduce.stacks import Frame, Locator, Stacks
 from workbench.analysis.reduce.windows import Windows
 from workbench.analysis.words import listing, process_name
-from workbench.records.events import Emit, Event, GraphUse, Limit, Process
+from workbench.records.events import Emit, Event, GraphsSkipped, GraphUse, Limit, Process
 from workbench.records.tables import CallKind
 
 _FIRST_REPLAYS = 3  # of each graph, which have rows even outside windows
+
+
+class _Skipped(msgspec.Struct):
+    reason: str
+    stack: list[Frame]
+    partly: bool
 
 
 class _Note(msgspec.Struct):
@@ -28,6 +34,7 @@ class _Note(msgspec.Struct):
 
     raised: Raised | None = None
     uncaught: Raised | None = None
+    skipped: _Skipped | None = None
     pools: list[list[int]] | None = None
     former_pools: list[list[int]] = []
     torch_segments: list[int] = []
@@ -184,6 +191,9 @@ class ProcessReducer:
     def _note(self, thread: int, note: _Note) -> None:
         if note.raised:
             self.captures.note_raised(thread, note.raised)
+        if skipped := note.skipped:
+            site, process = self.stacks.site_of(skipped.stack), self.about.number if self.about else 0
+            self._emit(GraphsSkipped(skipped.reason, site, skipped.partly, process))
         if note.pools is not None:
             self._memory.note_pools(note.pools, note.former_pools)
         if note.rank is not None:

@@ -11,6 +11,7 @@ from typing import NoReturn
 from .allocators import Allocators
 from .captures import Captures, describe
 from .collector import LIBRARY_VARIABLE, Collector
+from .inductor import follow_inductor
 
 
 class Agent:
@@ -32,6 +33,7 @@ def follow_program() -> None:
         return
     agent = Agent(Collector(os.environ[LIBRARY_VARIABLE]))
     agent.start()
+    follow_inductor(agent.collector)
     atexit.register(_note_uncaught, agent.collector)
     leave = os._exit
 
