@@ -196,7 +196,9 @@ def test_files_as_people_save_them_read_alike(tmp_path, encoding):
     [
         ({"solution": changed(sources=[{"path": "../out.py", "content": "1"}])}, "does not stay inside"),
         ({"solution": changed(sources=[{"path": "/out.py", "content": "1"}])}, "does not stay inside"),
-        ({"solution": changed({"language": "cuda"})}, "Python and Triton"),
+        ({"solution": changed({"language": "cdua"})}, "Did you mean 'cuda'"),
+        ({"solution": changed({"language": "cuda"})}, r"one of its \.cu or \.cpp"),
+        ({"solution": changed({"language": "cuda", "binding": "tvm_ffi"})}, "Did you mean 'tvm-ffi'"),
         ({"solution": changed({"entry_point": "pkg/mian.py::run"})}, "Did you mean 'pkg/main.py'"),
         ({"solution": changed({"destination_pasing_style": False})}, "Did you mean 'destination_passing_style'"),
         ({"solution": changed(definition="scald")}, "Did you mean 'scaled'"),

@@ -19,8 +19,11 @@ from workbench.records.flashinfer import BuildSpec, Definition, InputSpec, Solut
 MAX_FILE_BYTES = 64 << 20
 TOLERANCE = 1e-2  # flashinfer-bench's own default, for rtol and atol
 DTYPES = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int64", "int32", "int16", "int8", "bool")
+LANGUAGES = ("python", "triton", "tilelang", "cuda", "cpp")
+BINDINGS = ("tvm-ffi", "torch")
+NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")  # what is compiled
 _T = TypeVar("_T", bound=msgspec.Struct)
-_CHOICES = ("type", "dtype", "language")
+_CHOICES = ("type", "dtype", "language", "binding")
 _OPTIONS = ("workload", "implementation", "rtol", "atol", "matched_ratio")
 
 
@@ -97,8 +100,10 @@ def _check_keys(place: Path | str, document: Any, known: Collection[str]) -> Non
 
 
 def _check_solution(path: Path, solution: Solution) -> None:
-    if solution.spec.language not in ("python", "triton"):
-        raise BadInput(f"{path}: its language is {solution.spec.language!r}. Python and Triton solutions can be run.")
+    if (language := solution.spec.language) not in LANGUAGES:
+        raise BadInput(f"{path}: unknown language {language!r}. {suggestion(language, LANGUAGES)}")
+    if solution.is_native and solution.binding not in BINDINGS:
+        raise BadInput(f"{path}: unknown binding {solution.binding!r}. {suggestion(solution.binding, BINDINGS)}")
     places = [PurePosixPath(source.path) for source in solution.sources]
     for place in places:
         if place.is_absolute() or ".." in place.parts or not place.parts or re.search(r"[\\\0]", str(place)):
@@ -106,9 +111,10 @@ def _check_solution(path: Path, solution: Solution) -> None:
         if places.count(place) > 1 or any(parent in places for parent in place.parents):
             raise BadInput(f"{path}: the source path {str(place)!r} clashes with another.")
     file, _, function = solution.spec.entry_point.partition("::")
-    if not function.isidentifier() or not file.endswith(".py") or PurePosixPath(file) not in places:
+    suffixes = NATIVE_SUFFIXES if solution.is_native else (".py",)
+    if not function.isidentifier() or not file.endswith(suffixes) or PurePosixPath(file) not in places:
         raise BadInput(
-            f"{path}: entry_point must be FILE.py::FUNCTION, with one of its sources, not "
+            f"{path}: entry_point must be FILE::FUNCTION, with one of its {' or '.join(suffixes)} sources, not "
             f"{solution.spec.entry_point!r}. {suggestion(file, map(str, places))}"
         )
 

@@ -1,10 +1,13 @@
 """The parts of flashinfer-bench's published schema that we read. Its own field names, and unknown ones are ignored."""
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
 
+NOT_COMPILED = "The solution could not be built."  # begins the error of a run that flashinfer-bench calls COMPILE_ERROR
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
+_PYBIND = re.compile(r"^\s*PYBIND11_MODULE\b", re.M)
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
@@ -32,7 +35,8 @@ class BuildSpec(msgspec.Struct):
     language: str
     entry_point: _Text
     target_hardware: list[str] = []
-    destination_passing_style: bool = True
+    destination_passing_style: bool | None = None  # true by default, though solutions older than the key return
+    binding: str | None = None
 
 
 class SourceFile(msgspec.Struct):
@@ -46,6 +50,16 @@ class Solution(msgspec.Struct):
     spec: BuildSpec
     sources: list[SourceFile]
     description: str | None = None
+
+    @property
+    def is_native(self) -> bool:
+        return self.spec.language in ("cuda", "cpp")
+
+    @property
+    def binding(self) -> str:
+        """TVM-FFI by default. Solutions older than the key are torch extensions, which TVM-FFI could not build."""
+        is_extension = any(_PYBIND.search(source.content) for source in self.sources)
+        return self.spec.binding or ("torch" if is_extension else "tvm-ffi")
 
 
 class InputSpec(msgspec.Struct, omit_defaults=True):

@@ -26,6 +26,9 @@ _FIXES = {
     "do not keep a stream from before the capture.",
     "extension": "In the extension's C++, launch on torch's current stream, fetched at each call: "
     "`kernel<<<grid, block, 0, at::cuda::getCurrentCUDAStream()>>>(…)`. Pass it to each Async call and library too.",
+    "tvm-ffi": "Launch on the caller's stream, fetched at each call: `auto stream = static_cast<cudaStream_t>("
+    "TVMFFIEnvGetStream(x.device().device_type, x.device().device_id));`, then "
+    "`kernel<<<grid, block, 0, stream>>>(…)`.",
 }
 _WITHOUT_TORCH = {  # where something else began the capture
     "native": "Give the call the capturing stream: `kernel<<<grid, block, 0, stream>>>(…)`, the stream argument of an "
@@ -89,7 +92,7 @@ def _finding(
         evidence.append(f"Launched by {stray.library_line}.")
     if calls["site"][0] not in (0, site):
         evidence.append(f"Called from {place(recording, int(calls['site'][0]))}.")
-    if stray and stray.library in ("native", "extension") and not recording.is_native(site):
+    if stray and stray.library in ("native", "extension", "tvm-ffi") and not recording.is_native(site):
         evidence.append(_NO_LINE)
     if demangle(symbol) not in (symbol, shorten(symbol)):
         evidence.append(f"Full name: {demangle(symbol)[:300]}")

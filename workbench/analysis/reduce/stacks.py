@@ -138,6 +138,8 @@ class Stacks:
         caller = next((binary for binary in self.binaries(call.native) if not _CUDA.match(PurePath(binary).name)), "")
         if known := next((name for pattern, name in _BY_BINARY.items() if re.search(pattern, caller)), None):
             return known
+        if any("/tvm_ffi/" in binary for binary in self.binaries(call.native)):
+            return "tvm-ffi"
         is_binding = "cuda/bindings" in caller or _INTERPRETER.match(PurePath(caller).name)
         return "extension" if caller and not is_binding else "driver"
 
@@ -164,10 +166,15 @@ class Stacks:
             if binary and not _CUDA.match(name) and not _SYSTEM.match(binary):
                 frames += self._locator.native(binary, offset)
         # For <<<…>>> nvcc writes a stub, and a function that calls it, whose line is that of the kernel's definition.
-        stubs = [at for at, frame in enumerate(frames) if "__device_stub_" in frame.function]
+        stubs = [at for at, frame in enumerate(frames) if _is_stub(frame)]
         frames = frames[stubs[-1] + 2 :] if stubs else frames
         return [
             frame
             for frame in frames
-            if not _SYSTEM.match(frame.file) and not re.match(r"(__)?(lib)?cuda", frame.function)
+            if not _SYSTEM.match(frame.file) and (frame.line or not re.match(r"(__)?(lib)?cuda", frame.function))
         ]
+
+
+def _is_stub(frame: Frame) -> bool:
+    """addr2line may give an inlined stub the name of the function that it is in."""
+    return "__device_stub_" in frame.function or frame.file.endswith(".cudafe1.stub.c")

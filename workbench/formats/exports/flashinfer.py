@@ -7,6 +7,7 @@ import msgspec
 
 from workbench.analysis.timings import EAGER
 from workbench.records.events import Agreement, Problem
+from workbench.records.flashinfer import NOT_COMPILED
 from workbench.records.run import Run
 from workbench.records.summary import Timing
 from workbench.views.subject import Subject
@@ -56,6 +57,8 @@ def _status(subject: Subject) -> str:
     run, verdict = subject.run, subject.run.summary.verdict
     if verdict == "unsound":
         return "INCORRECT_NUMERICAL"
+    if (run.error or "").startswith(NOT_COMPILED):
+        return "COMPILE_ERROR"
     if run.status != "done":
         return "TIMEOUT" if "time limit" in (run.error or "") else "RUNTIME_ERROR"
     referenced = any(agreement.against == "reference" for agreement in subject.recording.all(Agreement))

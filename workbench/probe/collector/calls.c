@@ -31,7 +31,7 @@ static bool is_backward_thread(void) {
 static void read_stacks(struct call *call, bool is_stray) {
   void *own = python_thread();
   call->python = python_stack(own);
-  if (is_stray || (!call->python && !own)) call->native = native_stack();
+  if (is_stray || (call->result && open_captures) || (!call->python && !own)) call->native = native_stack();
   if (!own || call->action > GRAPH_LAUNCH) return;
   if (is_stray || is_backward_thread())
     call->other_python = python_stack_of_other(open_captures ? capturing_thread : launching_thread);

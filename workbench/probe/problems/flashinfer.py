@@ -1,7 +1,8 @@
 """A flashinfer-bench solution on one workload, with its definition's reference as the reference."""
 
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,17 @@ import torch
 from workbench.catalogue.flashinfer import TOLERANCE, SolutionSet, read_solution
 from workbench.probe.check.inputs import fresh
 from workbench.probe.loading import Builder, seed_all
+from workbench.probe.problems.native import compiled
 from workbench.probe.problems.sources import Package
 from workbench.records.config import Value
 from workbench.records.errors import BadInput
-from workbench.records.events import Emit, Problem
-from workbench.records.flashinfer import InputSpec, TensorSpec, WorkloadSpec
+from workbench.records.events import Emit, Problem, Stage
+from workbench.records.flashinfer import InputSpec, Solution, TensorSpec, WorkloadSpec
 from workbench.records.workload import Workload
 
 _Step = Callable[..., dict[str, Any]]
+# How Python, pybind11 and TVM-FFI refuse too many arguments.
+_ABOUT_ARGUMENTS = re.compile("positional argument|incompatible function arguments|number of arguments")
 
 
 def from_solution(path: Path, params: Mapping[str, Value], seed: int, emit: Emit) -> Builder:
@@ -27,17 +31,17 @@ def from_solution(path: Path, params: Mapping[str, Value], seed: int, emit: Emit
     baseline = params.get("implementation") == "reference"
     emit(Problem(definition.name, "reference" if baseline else solution.name, msgspec.to_builtins(workload)))
     references = Package(definition.name, {"reference.py": definition.reference})
-    sources = Package(solution.name, {source.path: source.content for source in solution.sources})
+    load = None if baseline else _loader(solution, emit)
     rtol, atol = (float(params.get(key, TOLERANCE)) for key in ("rtol", "atol"))
     matching = {"rtol": rtol, "atol": atol, "matched_ratio": float(params.get("matched_ratio", found.matched_ratio))}
 
     def builder() -> Workload:
         seed_all(seed)
         data = _Data(found, workload)
-        step = reference = data.returning(_entry(references, "reference.py::run"), strict=False)
-        if not baseline:
-            entry = _entry(sources, solution.spec.entry_point)
-            step = data.passing(entry) if solution.spec.destination_passing_style else data.returning(entry)
+        step = reference = data.returning(_entry(references.load, "reference.py::run"), strict=False)
+        if load:
+            styles = {True: data.passing, False: data.returning, None: data.in_either_style}
+            step = styles[solution.spec.destination_passing_style](_entry(load, solution.spec.entry_point))
         seed_all(seed)
         inputs = data.examples()
         sampler = functools.partial(data.sample, inputs)
@@ -46,9 +50,18 @@ def from_solution(path: Path, params: Mapping[str, Value], seed: int, emit: Emit
     return builder
 
 
-def _entry(package: Package, entry_point: str) -> Callable[..., Any]:
+def _loader(solution: Solution, emit: Emit) -> Callable[[str], Any]:
+    """From a file's name to its module. A library cannot be loaded afresh, so the twins share its static variables."""
+    if not solution.is_native:
+        return Package(solution.name, {source.path: source.content for source in solution.sources}).load
+    emit(Stage("Compiling"))
+    module = compiled(solution)
+    return lambda _: module
+
+
+def _entry(load: Callable[[str], Any], entry_point: str) -> Callable[..., Any]:
     file, _, name = entry_point.partition("::")
-    function: Callable[..., Any] | None = getattr(package.load(file), name, None)
+    function: Callable[..., Any] | None = getattr(load(file), name, None)
     if not callable(function):
         raise BadInput(f"{file} has no function named {name}.")
     return function
@@ -81,12 +94,34 @@ class _Data:
             drawn = {name: fresh(self._saved(name, self._inputs[name]), generator) for name, _ in floats}
         return [drawn.get(name, value) for name, value in pairs]
 
-    def passing(self, entry: Callable[..., Any]) -> _Step:
+    def in_either_style(self, entry: Callable[..., Any]) -> _Step:
+        """With no destination_passing_style, the first call settles it: does the entry point take destinations?"""
+        outputs = self._destinations()
+        settled: list[_Step] = []
+
+        def settle(*inputs: Any) -> dict[str, Any]:
+            try:
+                with torch.no_grad():
+                    result = entry(*inputs, *outputs.values())
+            except Exception as error:
+                settled.append(self.returning(entry))
+                try:
+                    return settled[0](*inputs)
+                except Exception:
+                    if isinstance(error, TypeError) and _ABOUT_ARGUMENTS.search(str(error)):
+                        raise
+                raise
+            if _are_other_tensors(result, outputs):  # it takes *args, and reads the first few
+                settled.append(self.returning(entry))
+                return _named(result, list(outputs))
+            settled.append(self.passing(entry, outputs))
+            return outputs
+
+        return lambda *inputs: (settled[0] if settled else settle)(*inputs)
+
+    def passing(self, entry: Callable[..., Any], destinations: dict[str, torch.Tensor] | None = None) -> _Step:
         """The destinations are made once, as a server's are: a graph inside the solution keeps their addresses."""
-        outputs = {
-            name: torch.zeros(self._shape(spec), dtype=_dtype(spec), device=self._device)
-            for name, spec in self._definition.outputs.items()
-        }
+        outputs = destinations or self._destinations()
 
         def step(*inputs: Any) -> dict[str, Any]:
             with torch.no_grad():
@@ -107,6 +142,12 @@ class _Data:
             return outputs
 
         return step
+
+    def _destinations(self) -> dict[str, torch.Tensor]:
+        return {
+            name: torch.zeros(self._shape(spec), dtype=_dtype(spec), device=self._device)
+            for name, spec in self._definition.outputs.items()
+        }
 
     def _example(self, name: str, spec: InputSpec) -> Any:
         if spec.type == "scalar":
@@ -151,13 +192,34 @@ def _dtype(spec: TensorSpec) -> torch.dtype:
     return dtype
 
 
-def _named(result: Any, names: list[str]) -> dict[str, Any]:
-    if isinstance(result, dict):
+def _values(result: Any, names: list[str]) -> list[Any]:
+    """TVM-FFI has containers and tensors of its own."""
+    if isinstance(result, Mapping):
         values = [result[name] for name in names if name in result]
     else:
-        values = list(result) if isinstance(result, tuple | list) else [result]
+        values = list(result) if isinstance(result, Sequence) else [result]
+    return [
+        torch.from_dlpack(value) if hasattr(value, "__dlpack__") and not isinstance(value, torch.Tensor) else value
+        for value in values
+    ]
+
+
+def _are_other_tensors(result: Any, outputs: dict[str, torch.Tensor]) -> bool:
+    """Whether a call gave results of its own, and wrote nothing to the destinations."""
+    values = _values(result, list(outputs))
+    are_tensors = len(values) == len(outputs) and all(isinstance(value, torch.Tensor) for value in values)
+    taken = {output.data_ptr() for output in outputs.values()}
+    return (
+        are_tensors
+        and not any(value.data_ptr() in taken for value in values)
+        and not any(output.flatten().view(torch.uint8).any() for output in outputs.values())
+    )
+
+
+def _named(result: Any, names: list[str]) -> dict[str, Any]:
+    values = _values(result, names)
     if len(values) != len(names) or any(value is None for value in values):
         raise TypeError(
-            f"the entry point must return {', '.join(names)}, as destination_passing_style is false; got {result!r:.60}"
+            f"the entry point must return {', '.join(names)}, as it takes no destinations; got {result!r:.60}"
         )
     return dict(zip(names, values, strict=True))
