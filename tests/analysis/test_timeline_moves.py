@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.tiling import tiled
+from benchmarks.tiling import recaptured, tiled
 from tests import recorded
 from workbench.analysis.accounting import Role
 from workbench.analysis.summary import analyse
 from workbench.analysis.timeline import MAX_MARKS, Paint, Pick, Place, Timeline, jumps
+from workbench.analysis.timeline.bars import Track
 from workbench.analysis.timeline.facts import facts
 from workbench.analysis.timeline.place import QUERY_KEYS
 from workbench.records.recording import Recording
@@ -145,3 +146,21 @@ def test_the_way_to_a_prologue_shows_the_graph_that_it_delays():
     seen = _seen(timeline, place).query("not on_host")
     panel = seen["panel"][seen["id"] == str(place.pick)].item()
     assert list(seen["paint"][seen["panel"] == panel]) == [Paint.PROLOGUE, Paint.PROLOGUE, Paint.IN_GRAPH]
+
+
+@pytest.mark.parametrize("name", ["attention_decode", "tiny_dropout", "cute_reduce"])
+def test_a_search_finds_every_mark_by_its_label_and_by_its_tooltip(name):
+    timeline = Timeline(Recording(recorded.events(name)))
+    marks = timeline.scene(timeline.whole()).marks.drop_duplicates(["label", "name"])
+    for mark in marks.itertuples():
+        pick = Pick.parse(mark.id)
+        for shown in (mark.label, mark.name):
+            assert timeline.focus(find=shown).of(pick.kind)[pick.row], shown
+    assert timeline.focus(find="CuTe").ops.any() == (name != "tiny_dropout")
+
+
+def test_each_of_many_graphs_has_its_own_dropped_launch_outlined_in_its_own_replays():
+    one, many = (Timeline(Recording(recaptured(recorded.events("cute_reduce"), graphs))) for graphs in (1, 40))
+    alone, outlines = (each.bars[each.bars["track"] == Track.MISSING] for each in (one, many))
+    assert outlines.groupby("row").size().tolist() == [len(alone)] * 40 and len(alone) == one.replays
+    assert (outlines["start_ns"] - outlines["at_ns"]).tolist() == (alone["start_ns"] - alone["at_ns"]).tolist() * 40

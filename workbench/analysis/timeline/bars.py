@@ -6,7 +6,7 @@ track) and `count` (the things that it stands for).
 """
 
 from enum import IntEnum, StrEnum
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from workbench.records.tables import CallKind, RangeKind
 
 STREAM_BITS = 48  # of a GPU `place`; the device is above them
 _MOST_OUTLINES = 200_000
+_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 _TYPES = {"process": "i2", "track": "i1", "paint": "i1", "row": "i4", "count": "i4", "place": "i8"}
 
 
@@ -56,7 +57,7 @@ def all_bars(recording: Recording, accounting: Accounting) -> pd.DataFrame:
         _ranges(recording),
         _calls(recording, accounting),
         _ops(recording, accounting),
-        *_outlines(recording, accounting),
+        _outlines(recording, accounting),
     ]
     return pd.concat(parts, ignore_index=True).sort_values("at_ns", kind="stable", ignore_index=True)
 
@@ -108,54 +109,72 @@ def _ops(recording: Recording, accounting: Accounting) -> pd.DataFrame:
     )
 
 
-def _outlines(recording: Recording, accounting: Accounting) -> list[pd.DataFrame]:
-    """Each dropped operation again, in every replay of the graph that should have held it."""
+def _outlines(recording: Recording, accounting: Accounting) -> pd.DataFrame:
+    """Each dropped operation again, in every replay of the graph that should have held it.
+
+    Where those would be too many, one outline stands for all that a capture dropped.
+    """
     dropped = np.flatnonzero(accounting.op_role == Role.DROPPED)
-    dropped = dropped[np.argsort(accounting.op_call[dropped], kind="stable")]
-    capture_of = accounting.call_capture[accounting.op_call[dropped]]
-    return [
-        _outlines_of(recording, accounting, capture, dropped[capture_of == capture])
-        for capture in np.unique(capture_of).tolist()
-    ]
-
-
-def _outlines_of(recording: Recording, accounting: Accounting, capture: int, dropped: NDArray[Any]) -> pd.DataFrame:
-    replays = _replays_of(recording, accounting, capture)
+    call = accounting.op_call[dropped]
+    dropped = dropped[np.lexsort((call, accounting.call_capture[call]))]
+    capture = accounting.call_capture[accounting.op_call[dropped]]
     length_ns = recording.ops["end_ns"][dropped] - recording.ops["start_ns"][dropped]
-    count = 1
-    if len(replays) * len(dropped) > _MOST_OUTLINES:
-        count, dropped, length_ns = len(dropped), dropped[:1], length_ns.sum(keepdims=True)
-    captured = np.flatnonzero((accounting.call_capture == capture) & (accounting.call_role == Role.CAPTURED))
-    nodes_before = np.searchsorted(captured, accounting.op_call[dropped])
-    start_ns = _after_nodes(recording, accounting, replays, nodes_before) + (np.cumsum(length_ns) - length_ns)
+    leader, beyond = (np.searchsorted(capture, capture, side) for side in _SIDES)  # the rows of each one's capture
+    summed_ns = np.append(0, np.cumsum(length_ns))
+    replays, first, last = _replays_of(recording, accounting, capture)
+    merged = (last - first) * (beyond - leader) > _MOST_OUTLINES
+    length_ns = np.where(merged, summed_ns[beyond] - summed_ns[leader], length_ns)
+    repeats = np.where(merged & (leader != np.arange(len(dropped))), 0, last - first)
+    own = np.repeat(np.arange(len(dropped)), repeats)
+    replay = replays[first[own] + np.arange(len(own)) - (np.cumsum(repeats) - repeats)[own]]
+    nodes = _nodes_before(accounting, accounting.op_call[dropped])
+    start_ns = _after_nodes(recording, accounting, replay, nodes[own]) + (summed_ns[:-1] - summed_ns[leader])[own]
     return _bars(
-        start_ns.ravel(),
-        (start_ns + length_ns).ravel(),
-        at_ns=np.repeat(recording.calls["start_ns"][accounting.replays[replays]], len(dropped)),
-        row=np.tile(dropped, len(replays)),
-        count=count,
-        process=recording.ops["process"][dropped[0]],
+        start_ns,
+        start_ns + length_ns[own],
+        at_ns=recording.calls["start_ns"][accounting.replays[replay]],
+        row=dropped[own],
+        count=np.where(merged, beyond - leader, 1)[own],
+        process=recording.ops["process"][dropped[own]],
         track=Track.MISSING,
         paint=PAINTS.index(Paint.MISSING),
     )
 
 
-def _replays_of(recording: Recording, accounting: Accounting, capture: int) -> NDArray[Any]:
-    """Where a trace does not number its graphs, only a lone capture can be tied to the replays after it."""
-    made = accounting.captures[capture]
-    graph, start_ns = (recording.calls[column][accounting.replays] for column in ("graph", "start_ns"))
-    same = np.where((graph > 0) & (made.graph > 0), graph == made.graph, len(accounting.captures) == 1)
-    return np.flatnonzero(same & (start_ns > made.end_ns))
+def _replays_of(recording: Recording, accounting: Accounting, capture: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """The replays by graph, and the slice of them that follows each of these captures.
+
+    Where a trace does not number its graphs, only a lone capture can be tied to the replays after it.
+    """
+    graph, start_ns = (recording.calls[column][accounting.replays].astype(np.int64) for column in ("graph", "start_ns"))
+    made = np.array([each.graph or -1 for each in accounting.captures], np.int64)[capture]
+    ended_ns = np.array([each.end_ns for each in accounting.captures], np.int64)[capture]
+    if len(accounting.captures) == 1:
+        lone = accounting.captures[0].graph
+        graph, made = ((graph == lone) | (graph == 0) | (lone == 0)).astype(np.int64), np.ones_like(made)
+    replays, stride = np.argsort(graph, kind="stable"), len(graph) + 1
+    keys = graph[replays] * stride + replays
+    first = np.searchsorted(keys, made * stride + np.searchsorted(start_ns, ended_ns, "right"))
+    return replays, first, np.searchsorted(keys, (made + 1) * stride)
+
+
+def _nodes_before(accounting: Accounting, calls: NDArray[Any]) -> NDArray[Any]:
+    """How many launches each call's capture had recorded by then."""
+    captured, stride = np.flatnonzero(accounting.call_role == Role.CAPTURED), len(accounting.call_role)
+    keys = np.sort(accounting.call_capture[captured].astype(np.int64) * stride + captured)
+    start = accounting.call_capture[calls].astype(np.int64) * stride
+    return np.asarray(np.searchsorted(keys, start + calls) - np.searchsorted(keys, start))
 
 
 def _after_nodes(
     recording: Recording, accounting: Accounting, replays: NDArray[Any], nodes: NDArray[Any]
 ) -> NDArray[Any]:
-    """For each replay (rows) and each number of nodes (columns), when that many had run, or else the launch had."""
-    body = np.flatnonzero((accounting.op_role == Role.IN_GRAPH) & (accounting.op_replay >= 0))
+    """For each replay, when its number of nodes had run, or else its launch had."""
+    body = (
+        np.flatnonzero((accounting.op_role == Role.IN_GRAPH) & (accounting.op_replay >= 0)) if len(replays) else replays
+    )
     body = body[np.argsort(accounting.op_replay[body], kind="stable")]
-    first, last = (np.searchsorted(accounting.op_replay[body], replays + step)[:, None] for step in (0, 1))
-    ran = np.minimum(nodes[None, :], last - first)
+    first, last = (np.searchsorted(accounting.op_replay[body], replays, side) for side in _SIDES)
+    ran = np.minimum(nodes, last - first)
     ended_ns = np.append(recording.ops["end_ns"][body], 0)[first + ran - 1]
-    launched_ns = recording.calls["end_ns"][accounting.replays[replays]]
-    return np.asarray(np.where(ran > 0, ended_ns, launched_ns[:, None]))
+    return np.asarray(np.where(ran > 0, ended_ns, recording.calls["end_ns"][accounting.replays[replays]]))

@@ -1,6 +1,7 @@
 """What is lit up: a launch with the work that it caused, or everything of a name."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from workbench.analysis.accounting import Accounting, Role
-from workbench.analysis.names import demangle
+from workbench.analysis.names import demangle, full_name, shorten
 from workbench.analysis.timeline.bars import Track
 from workbench.analysis.timeline.place import Kind, Pick
 from workbench.records.events import Graph
 from workbench.records.recording import Recording
-from workbench.records.tables import Table
+from workbench.records.tables import OpKind, RangeKind, Table
 
 Mask = NDArray[np.bool_]
 
@@ -48,12 +49,22 @@ def picked_row(recording: Recording, pick: Pick) -> Any:
 
 
 def named(recording: Recording, text: str) -> Focus:
-    """Operations and their launches, host calls and ranges, whose full name holds each word of the text in any case."""
-    words = text.casefold().split()
-    names = (demangle(name).casefold() for name in recording.names)
-    hit = np.array([all(word in name for word in words) for name in names])
-    calls = hit[recording.calls["kernel"]] | hit[recording.calls["name"]]
-    return Focus(hit[recording.ops["name"]], calls, hit[recording.ranges["name"]])
+    """Operations and their launches, host calls and ranges, that have each word of the text in any case: in their
+    symbol, or in any name that the timeline shows for them."""
+    names = [f"{demangle(name)} {full_name(name)} {shorten(name)}".casefold() for name in recording.names]
+    ops, calls, ranges = recording.ops, recording.calls, recording.ranges
+    found = [np.ones(len(table), bool) for table in (ops, calls, ranges)]
+    for word in text.casefold().replace("·", " ").replace("…", " ").split():
+        hit = np.array([word in name for name in names])
+        found[0] &= _has(ops, hit, [kind for kind in OpKind if word in kind.name.lower()])
+        found[1] &= hit[calls["kernel"]] | hit[calls["name"]]
+        found[2] &= _has(ranges, hit, [kind for kind in RangeKind if word in kind.name.lower()])
+    return Focus(*found)
+
+
+def _has(table: Table, hit: Mask, kinds: Sequence[int]) -> Mask:
+    """A row with no name is shown by its kind."""
+    return np.asarray(hit[table["name"]] | ((table["name"] == 0) & np.isin(table["kind"], kinds)))
 
 
 def family(recording: Recording, accounting: Accounting, pick: Pick) -> Focus:
