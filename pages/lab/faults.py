@@ -10,7 +10,7 @@ st.caption("Each way that a CUDA graph goes wrong, as a broken step beside its r
 if twins := lab().runs.gallery():
     if picked := gallery.pick_fault(twins):
         gallery.show_twins(picked)
-    st.header("Which defence catches which fault", anchor=False)
-    gallery.show_defences(twins)
+    st.header("Which check catches which fault", anchor=False)
+    gallery.show_checks(twins)
 else:
     st.info("This installation has no recordings in `experiments/faults/recorded/`. Run a fault on the Run page.")

@@ -10,18 +10,19 @@ from workbench.ui.shell.session import lab
 if run_id := st.query_params.get("run"):
     st.switch_page(links.RESULT, query_params={"run": run_id})
 
-st.title("CUDA Graph Workbench", anchor=False)
+can_run = not (lab().read_only or lab().jobs.gpu_problem())
 with st.container(horizontal=True, vertical_alignment="center"):
+    st.title("CUDA Graph Workbench", anchor=False, width="content")
     st.markdown("Is all the work in the graph, is the replay right, and is it faster?", width="content")
-    if lab().read_only or lab().jobs.gpu_problem():
-        st.caption("No GPU work can run here, so what follows was recorded on a real GPU.", width="content")
-    else:
+    if can_run:
         where = "the Ray cluster" if lab().jobs.remote else "this GPU"
         st.page_link(links.RUN, label=f"Run an experiment on {where}", icon=":material/play_arrow:")
     st.page_link(links.DEMOS, label="Play a demo", icon=":material/slideshow:")
 
 show_story(lab().runs.recorded())
 st.header("Try it on your own code", anchor=False)
+if not can_run:
+    st.caption("No GPU work can run here. The runs on this page were recorded on a real GPU.")
 with st.container(horizontal=True):
     st.page_link(
         links.RUN, label="Start an experiment from a template", icon=":material/add:", query_params={"new": "1"}

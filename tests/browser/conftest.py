@@ -20,17 +20,26 @@ def _serve(store):
         yield f"http://127.0.0.1:{port}"
 
 
-@pytest.fixture(scope="module")
-def served_lab(tmp_path_factory):
-    """A second process on the store that `url` serves."""
-    with Lab(tmp_path_factory.mktemp("served") / "store.db") as lab:
-        yield lab
+@pytest.fixture(scope="session")
+def _server(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("served") / "store.db") as lab, _serve(lab.store.path) as address:
+        yield lab, address
 
 
 @pytest.fixture(scope="module")
-def url(served_lab):
-    with _serve(served_lab.store.path) as address:
-        yield address
+def served_lab(_server):
+    """A second process on the store that `url` serves, which each module finds empty."""
+    yield (lab := _server[0])
+    for demo_id in lab.store.demos.all():
+        lab.demos.delete(demo_id)
+    for run in lab.runs.outlines():
+        lab.store.finish(run.id, "cancelled")
+        lab.runs.delete(run.id)
+
+
+@pytest.fixture(scope="module")
+def url(_server, served_lab):
+    return _server[1]
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def test_a_deep_link_to_a_fresh_server_opens_the_run_inside_the_app(page, lab, f
 
 def test_the_timeline_grows_and_keeps_its_zoom_while_a_recording_streams_in(page, url, served_lab):
     store, demo = served_lab.store, demos.bundled(served_lab, demos.dropped(served_lab))
-    run = dataclasses.replace(demo.run, id="streamed", status="queued", finished_at=None)
+    run = dataclasses.replace(demo.run, id="streamed", sweep=None, status="queued", finished_at=None)
     first_rows = next(at for at, event in enumerate(map(decode, demo.chunks)) if isinstance(event, Rows) and event.ops)
     store.create(run)
     store.start(run.id)

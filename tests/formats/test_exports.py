@@ -18,10 +18,10 @@ from tests.formats.test_files import drawn_or_refused
 from workbench.catalogue.folders import PRODUCT
 from workbench.cli.main import app
 from workbench.formats.exports.chrome import write_chrome
-from workbench.formats.exports.subject import Subject
 from workbench.formats.importing import read_file
 from workbench.records.errors import BadInput
 from workbench.records.events import Agreement, Difference, Environment, Intent, Problem, Samples, Source
+from workbench.views.subject import Subject
 
 DROPPED = SAMPLES / "cute_dropped.json.gz"
 RECORDED = sorted([*PRODUCT.glob("tests/recordings/*.wbz"), *PRODUCT.glob("experiments/demos/*.wbz")])
@@ -235,3 +235,9 @@ def test_a_bad_command_exits_2_and_writes_nothing(lab, make_run, tmp_path, monke
     result = workbench(*arguments.format(**ids).split())
 
     assert (result.exit_code, cause in result.stderr, list(folder.iterdir())) == (2, True, [])
+
+
+def test_a_null_gpu_name_is_no_name(lab):
+    trace = json.loads(Program("K").chrome()) | {"deviceProperties": [{"id": 0, "name": None}]}
+    (run,) = lab.exchange.import_file(json.dumps(trace).encode())
+    assert run.environment.gpu is None and rows_of(lab.exchange.export([run.id], "csv"))[0]["gpu"] == ""

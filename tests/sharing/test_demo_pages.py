@@ -116,3 +116,16 @@ def test_a_bad_demo_is_refused_with_its_place(toml, cause):
 @pytest.mark.browser
 def test_browsers_at_once_on_a_read_only_demo_see_no_error(lab, tmp_path):
     assert crowd(tmp_path, "dropped-launch", 2) == (2 * len(lab.demos.get("dropped-launch").steps), [])
+
+
+def test_a_demos_choices_may_be_in_any_letter_case(lab, tmp_path):
+    run = '{ experiment = "kernels/attention_decode", graph = "Capture", params = { reduce = "Triton", heads = "16" } }'
+    (tmp_path / "a.toml").write_text(f'title = "t"\n[[step]]\nview = "TIMELINE"\nrun = {run}\n')
+    (step,) = lab.demos.get(lab.demos.add(tmp_path / "a.toml")).steps
+    assert (step.view, lab.runs.get(step.run).config.params["reduce"]) == ("timeline", "triton")
+
+
+def test_a_step_that_compares_a_run_with_itself_is_not_saved(lab):
+    app = open_page(links.DEMOS, run=recorded.whole(lab).id)
+    next(box for box in app.selectbox if box.label == "View").select("compare")
+    assert "Step 1 compares a run with itself" in text(press(app, "demo-save")) and not lab.store.demos.all()

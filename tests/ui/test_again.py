@@ -9,6 +9,7 @@ from tests.ui import demos
 from tests.ui.driving import open_page, rerun, text
 from workbench.lab.pairs import earlier_run
 from workbench.records.config import GRAPH_MODES, Config
+from workbench.store import rows
 from workbench.ui.shell import links
 
 _MONDAY = datetime(2026, 12, 14, 12, tzinfo=UTC)
@@ -51,14 +52,15 @@ def test_a_run_that_names_a_path_cannot_be_run_from_the_browser(lab, make_run, w
     assert not [button for button in app.button if (button.key or "").startswith("again")]
 
 
-def test_history_filters_by_days_and_by_status(lab, keep):
+def test_history_filters_by_days_and_by_status(lab, keep, monkeypatch):
     whole = demos.whole(lab)
     for day, status in enumerate(("done", "done", "failed", "done")):
-        keep(whole, f"day{day}", day, status)
+        monkeypatch.setattr(rows, "now", lambda day=day: (_MONDAY + timedelta(days=day)).replace(tzinfo=None))
+        keep(whole, f"day{day}", 0, status)
     app = open_page(links.HISTORY)
     app.date_input(key="filter-days").set_value((date(2026, 12, 15), date(2026, 12, 16)))
     assert list(rerun(app).dataframe[0].value["Id"]) == ["day2", "day1"]
-    app.selectbox(key="filter-verdict").select("failed")
+    app.selectbox(key="filter-result").select("failed")
     assert list(rerun(app).dataframe[0].value["Id"]) == ["day2"]
 
 

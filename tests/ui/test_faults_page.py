@@ -1,3 +1,6 @@
+import pytest
+import torch
+
 from tests.recorded import FOLDERS
 from tests.ui.driving import open_page, rerun, text
 from workbench.analysis.gallery import OURS
@@ -18,6 +21,25 @@ def test_each_fault_shows_its_twins_and_only_the_lines_that_differ(lab):
         app.selectbox[0].select(name)
         assert " ".join(twins.broken.summary.findings[0].message.split()) in text(rerun(app))
         assert any(differs for side in twins.steps for _, _, differs in side)
+
+
+@pytest.mark.parametrize("name", ["decaying_rate", "late_branch", "moving_average"])
+def test_a_repair_that_is_copied_from_the_page_runs_as_the_recorded_one_did(lab, name):
+    def outputs(source, **params):
+        exec(source.replace('"cuda"', '"cpu"'), scope := {})
+        torch.manual_seed(0)
+        step, inputs = scope["build"](**params)
+        return [step(*inputs).clone() for _ in range(3)]
+
+    twins = lab.runs.gallery()[name]
+    copied = "\n".join(line for _, line, _ in twins.steps[1])
+    assert "fixed" not in copied and "broken" not in copied
+    assert all(map(torch.equal, outputs(copied), outputs(twins.source, fixed=True)))
+
+
+def test_an_unknown_fault_is_said_to_be_so():
+    page = text(open_page(links.FAULTS, fault="late-brunch"))
+    assert "There is no fault 'late-brunch'. Did you mean 'late_branch'?" in page and "Repaired" not in page
 
 
 def test_the_workbench_catches_every_fault_and_the_gates_miss_a_frozen_value(lab):

@@ -4,7 +4,7 @@ import json
 
 from tests.recorded import bundle
 from tests.ui import demos
-from tests.ui.driving import open_page, press, text
+from tests.ui.driving import open_page, press, rerun, text
 from workbench.analysis import sweeps
 from workbench.analysis.calibration import calibration
 from workbench.analysis.words import microseconds
@@ -70,3 +70,14 @@ def test_regions_asks_before_it_replaces_a_config(lab):
     app.checkbox[0].check()
     press(app, "config-save")
     assert lab.catalogue.load_config("trimmed_blocks-regions").graph == "regions"
+
+
+def test_clocks_says_which_method_to_believe_for_a_length_and_takes_only_a_calibration(lab):
+    app = open_page(links.CLOCKS)
+    for length_us, believed in ((2.0, False), (500.0, True)):
+        app.number_input(key="kernel-us").set_value(length_us)
+        sentence = text(rerun(app)).partition(f"For a kernel of {length_us:g} µs, believe ")[2].split(".")[0]
+        good = sentence.partition(";")[0].split()
+        assert ("cupti" in good, "wall" in good) == (True, believed)
+    page = text(open_page(links.CLOCKS, run=demos.whole(lab).id))
+    assert "is not a calibration" in page and "Launch accounting" not in page

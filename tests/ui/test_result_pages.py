@@ -8,6 +8,7 @@ from tests.ui import demos
 from tests.ui.driving import marks, open_page, press, rerun, text
 from workbench.analysis.timeline import Paint
 from workbench.analysis.words import microseconds
+from workbench.records.events import Intent
 from workbench.ui.shell import links
 
 _MARKUP = "<img src=x> **bold** [link](x)"
@@ -104,10 +105,28 @@ def test_history_says_what_to_do_when_empty_and_then_filters(lab, keep):
     broken, sound = keep(demos.dropped(lab)), keep(demos.whole(lab), label="last week")
     assert set(rerun(app).dataframe[0].value["Id"]) == {broken.id, sound.id}
 
-    app.text_input(key="filter-text").set_value("last week")
+    app.text_input(key="filter-search").set_value("last week")
     assert list(rerun(app).dataframe[0].value["Id"]) == [sound.id]
-    app.selectbox(key="filter-verdict").select("unsound")
+    app.selectbox(key="filter-result").select("unsound")
     assert "No run matches" in rerun(app).info[0].value
+
+
+def test_history_filters_by_finding_no_graph_and_calibration_and_marks_what_it_cuts(lab, keep, make_run):
+    runs = keep(demos.dropped(lab), label="a label " * 9), keep(lab.runs.calibration())
+    eager = lab.runs.add(make_run(kind="experiment"), [Intent("experiment", "off")])
+    queries = {"finding": "dropped-launch"}, {"result": "calibration"}, {"result": "no graph"}
+    tables = [open_page(links.HISTORY, **query).dataframe[0].value for query in queries]
+    assert [list(table["Id"]) for table in tables] == [[run.id] for run in (*runs, eager)]
+    assert tables[0]["Label"][0].endswith("…")
+    assert tables[0]["Added (UTC)"][0].date() == eager.created_at.date() != runs[0].created_at.date()
+
+
+def test_a_deleted_copy_of_a_shipped_run_says_what_opens_in_its_place(lab, keep):
+    run = keep(demos.whole(lab), label="mine")
+    app = open_page(links.RESULT, run=run.id)
+    assert "ships with the workbench" not in text(app)
+    assert f"Your copy of run {run.id} was deleted. The recording that ships" in text(press(app, "delete"))
+    assert "ships with the workbench" in text(open_page(links.RESULT, run=run.id))
 
 
 def test_history_is_paged(lab, make_run):

@@ -17,6 +17,7 @@ ZOOM = "zoom"  # the selection that holds the visible range, as {"start_us": [lo
 PICKED = "picked"  # and the one that holds the mark last clicked, as [{"id": …}]
 
 _TITLE_PX, _ROW_PX, _BAR_PX, _GAP_PX, _GUTTER_PX = 26, 26, 18, 8, 104
+_LEGEND_ENTRY_PX, _WIDEST_ENTRY_PX = 140, 160  # Vega does not wrap a legend by itself
 _MOST_LINKS = 60
 _MOST_FOR_SVG = 300  # Streamlit turns to a canvas at 2,000 marks, and each bar is in several layers
 _CLICK = "[pointerdown, pointermove[abs(event.movementX) > 1]] > click"  # a drag also ends in a click
@@ -154,6 +155,7 @@ def _headings(ink: str) -> list[alt.Chart]:
     heads = alt.Chart(alt.NamedData("panels")).encode(y=_y("top"))
     text: dict[str, Any] = {"color": ink, "clip": False, "baseline": "middle", "aria": False}
     lanes = alt.Chart(alt.NamedData("lanes")).encode(y=_y("top"))
+    room = alt.ExprRef(f"max(1, width + {_GUTTER_PX - 24} - length(datum.title) * 6.4)")  # what the title leaves
     in_lane: dict[str, Any] = text | {"dy": _ROW_PX - _BAR_PX / 2}
     return [
         heads.mark_rect(color=palette.NEUTRAL, opacity=0.13, clip=False, x=-_GUTTER_PX, x2="width", aria=False)
@@ -162,7 +164,9 @@ def _headings(ink: str) -> list[alt.Chart]:
         heads.mark_text(align="left", x=6 - _GUTTER_PX, dy=12, fontWeight=600, fontSize=13, **text).encode(
             text="title:N"
         ),
-        heads.mark_text(align="right", x="width", dx=-6, dy=12, fontSize=12, opacity=0.8, **text).encode(text="note:N"),
+        heads.mark_text(align="right", x="width", dx=-6, dy=12, fontSize=12, opacity=0.8, limit=room, **text).encode(
+            text="note:N"
+        ),
         lanes.mark_text(align="right", x=-8, limit=_GUTTER_PX - 8, opacity=0.75, **in_lane).encode(text="name:N"),
         lanes.mark_text(align="left", x=4, fontStyle="italic", opacity=0.6, **in_lane).encode(text="note:N"),
     ]
@@ -192,7 +196,10 @@ def _painted(paints: tuple[Paint, ...]) -> dict[str, Any]:
     names = [paint.value for paint in paints]
     colours = alt.Scale(domain=names, range=[palette.PAINTS[paint] for paint in paints])
     shapes = alt.Scale(domain=names, range=[_SHAPES.get(paint, "square") for paint in paints])
-    legend = alt.Legend(orient="bottom", title=None, labelLimit=0, symbolOpacity=1, symbolSize=110, offset=8)
+    columns = alt.ExprRef(f"width > {_LEGEND_ENTRY_PX * len(paints)} ? 0 : max(1, floor(width / {_WIDEST_ENTRY_PX}))")
+    legend = alt.Legend(
+        orient="bottom", title=None, labelLimit=0, symbolOpacity=1, symbolSize=110, offset=8, columns=columns
+    )
     return {
         "color": alt.Color("paint:N", scale=colours, legend=legend),
         "stroke": alt.Stroke("paint:N", scale=colours, legend=legend),

@@ -1,10 +1,12 @@
 """A demo as TOML, and as one file: a bundle of its runs, with the TOML as one more member."""
 
 import io
+import itertools
 import tomllib
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import tomli_w
@@ -18,7 +20,7 @@ _MEMBER = "demo.toml"
 
 def parse_demo(text: str, subject: str = "The demo") -> Demo:
     try:
-        return msgspec.convert(tomllib.loads(text), Demo)
+        return msgspec.convert(_tidied(tomllib.loads(text)), Demo)
     except msgspec.ValidationError as error:
         raise BadInput(f"{subject} is not valid: {error}.") from None
     except (ValueError, RecursionError) as error:
@@ -59,6 +61,16 @@ def demo_in(source: bytes | Path) -> Demo | None:
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
         raise BadInput(f"The file's demo is damaged: {error}.") from error
     return parse_demo(text, "The file's demo")
+
+
+def _tidied(demo: dict[str, Any]) -> dict[str, Any]:
+    """A choice may be written in any letter case, as in a config."""
+    steps = [step for step in demo["step"] if isinstance(step, dict)] if isinstance(demo.get("step"), list) else []
+    tables = [table for step in steps for table in (step, step.get("run"), step.get("baseline"))]
+    for table, key in itertools.product(tables, ("view", "graph")):
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            table[key] = table[key].strip().lower()
+    return demo
 
 
 def _dump_step(step: dict[str, object]) -> str:

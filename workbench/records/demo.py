@@ -25,7 +25,12 @@ class Match(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     def fits(self, run: Run) -> bool:
         if run.status != "done" or run.config is None or run.name != self.experiment:
             return False
-        return self.graph in (None, run.config.graph) and self.params.items() <= run.config.params.items()
+        own = run.config.params
+        alike = (  # as in a config, "Triton" is triton and "64" is 64
+            name in own and (own[name] == value or str(own[name]).lower() == str(value).lower())
+            for name, value in self.params.items()
+        )
+        return self.graph in (None, run.config.graph) and all(alike)
 
 
 class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):

@@ -50,7 +50,7 @@ def _call(recording: Recording, call: Any) -> _Caption:
     api, kernel = recording.names[call["name"]], recording.names[call["kernel"]]
     return _Caption(
         f"{api} · {shorten(kernel)}" if kernel else api,
-        f"{api} of {_full(kernel)}" if kernel else api,
+        f"{api} · {_full(kernel)}" if kernel else api,
         f"Failed with CUDA error {call['result']}" if call["result"] else f"Host thread {call['thread']}",
         source_line(recording, call["site"]),
         int(call["correlation"]),

@@ -88,8 +88,9 @@ class HtmlRenderer:
 
 
 def _excerpt(excerpt: Excerpt) -> Html:
+    indent = min((len(text) - len(text.lstrip()) for _, text in excerpt.lines if text.strip()), default=0)
     lines = [
-        tag("div", tag("span", number, style="number"), text, style="culprit" * (number in excerpt.marked))
+        tag("div", tag("span", number, style="number"), text[indent:], style="culprit" * (number in excerpt.marked))
         for number, text in excerpt.lines
     ]
     return tag("div", *lines, style="excerpt") if lines else Html()

@@ -300,7 +300,7 @@ def _environment(rest: dict[str, Any], ops: Table, calls: Table) -> Environment:
     listed = rest.get("deviceProperties")
     devices = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     used = {str(device) for device in np.unique(ops["device"])}
-    models = [str(each["name"]) for each in devices if "name" in each and str(each.get("id")) in used]
+    models = [str(each["name"]) for each in devices if each.get("name") and str(each.get("id")) in used]
     known = {"cuda": "cuda_runtime_version", "cuda driver": "cuda_driver_version"}
     versions = {name: api.cuda_version(str(rest[key])) for name, key in known.items() if key in rest}
     return Environment(", ".join(dict.fromkeys(models)) or None, None, _recorded_at(rest, calls), versions)

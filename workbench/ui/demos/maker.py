@@ -14,10 +14,9 @@ from workbench.records.demo import MAX_STEPS, MAX_TEXT, MAX_TITLE, VIEWS, Demo, 
 from workbench.records.errors import BadInput, ReadOnly
 from workbench.ui.shell import drafts, links
 from workbench.ui.shell.markup import show
+from workbench.ui.shell.pickers import offered_runs
 from workbench.ui.shell.session import lab, reported
 from workbench.views import words
-
-_OFFERED = 100
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,9 @@ class _Draft:
         blank = {len(self.steps): Step(view="timeline", run=self.run_ids[-1])}
         return replace(self, steps=self.steps | blank, order=(*self.order, *blank))
 
+    def with_run(self, run_id: str) -> "_Draft":
+        return replace(self, run_ids=tuple(dict.fromkeys((*self.run_ids, run_id))))
+
     def moved(self, number: int, to: int) -> "_Draft":
         others = [each for each in self.order if each != number]
         return replace(self, order=(*others[:to], number, *others[to:]))
@@ -55,13 +57,8 @@ class _Draft:
 
 
 def pick_runs() -> None:
-    runs = {
-        run.id: words.one_line(run)
-        for run in (*lab().runs.find(limit=_OFFERED), *lab().runs.recorded())
-        if run.finished
-    }
-    label = "Runs to show. Older ones can be ticked in the history."
-    chosen = st.multiselect(label, runs, format_func=runs.__getitem__, key="demo-runs")
+    runs = offered_runs("demo-runs", map(lab().runs.get, st.session_state.get("demo-runs", ())), finished=True)
+    chosen = st.multiselect("Runs to show", runs, format_func=runs.__getitem__, key="demo-runs")
     links.to_demo_maker(chosen, "Make a demo of them")
 
 
@@ -84,8 +81,9 @@ def _edit(name: str, first_draft: Callable[[], Demo]) -> None:
         st.session_state[name] = drafts.kept(name) or _Draft.of(first_draft())
     draft: _Draft = st.session_state[name]
     # Numbered, since runs of one experiment differ only where a narrow box cuts their names off.
-    runs = {run_id: f"{n}: {words.one_line(lab().runs.get(run_id))}" for n, run_id in enumerate(draft.run_ids, 1)}
+    runs = {run_id: f"{n}: {_line(run_id)}" for n, run_id in enumerate(draft.run_ids, 1)}
     show(*(faint(f"Run {line}") for line in runs.values()))
+    _take_in_a_run(name, draft)
     title = st.text_input("Title", draft.title, MAX_TITLE, f"demo-title-{draft.key}", live=True)
     text = st.text_area("What it is about", draft.text, 68, MAX_TEXT, f"demo-text-{draft.key}")
     steps = {number: _edit_step(name, draft, number, runs) for number in draft.order}
@@ -107,11 +105,34 @@ def _edit(name: str, first_draft: Callable[[], Demo]) -> None:
             st.switch_page(links.DEMOS, query_params={"demo": demo_id})
 
 
+def _line(run_id: str) -> str:
+    """A run may be deleted while it is in a draft, which must still open."""
+    try:
+        return words.one_line(lab().runs.get(run_id))
+    except BadInput:
+        return f"{run_id}, which was deleted"
+
+
+def _take_in_a_run(name: str, draft: _Draft) -> None:
+    key = f"demo-another-{draft.key}"
+    others = {run_id: line for run_id, line in offered_runs(key, finished=True).items() if run_id not in draft.run_ids}
+
+    def chosen() -> None:
+        if run_id := st.session_state[key]:
+            st.session_state.update({name: st.session_state[name].with_run(run_id), key: None})
+
+    hint = "Choose one, and any step can show it"
+    st.selectbox("Add another run", others, None, others.__getitem__, key, on_change=chosen, placeholder=hint)
+
+
 def _finished(draft: _Draft) -> Demo:
     if not draft.title.strip():
         raise BadInput("Give the demo a title.")
     steps = (draft.steps[number] for number in draft.order)
     trimmed = [msgspec.structs.replace(step, title=step.title.strip(), text=step.text.strip()) for step in steps]
+    for place, step in enumerate(trimmed, 1):
+        if step.baseline == step.run:
+            raise BadInput(f"Step {place} compares a run with itself. Add another run, or choose another view.")
     return Demo(title=draft.title.strip(), text=draft.text.strip(), steps=trimmed)
 
 
@@ -135,10 +156,13 @@ def _edit_step(name: str, draft: _Draft, number: int, runs: dict[str, str]) -> S
             title = st.text_input(f"Step {place + 1}", step.title, MAX_TITLE, f"step-title-{key}", live=True)
             view = st.selectbox("View", VIEWS, VIEWS.index(step.view), key=f"step-view-{key}", width=130)
             run = pick("Run", list(runs), step.run)
-            baseline = pick("Baseline", list(runs), step.baseline) if view == "compare" else None
+            others = [each for each in runs if each != run]
+            baseline = None if view != "compare" else pick("Baseline", others, step.baseline) if others else run
             last, alone = place == len(draft.order) - 1, len(draft.order) == 1
             _button(name, "Up", f"step-up-{key}", lambda now: now.moved(number, place - 1), disabled=place == 0)
             _button(name, "Down", f"step-down-{key}", lambda now: now.moved(number, place + 1), disabled=last)
             _button(name, "Remove", f"step-remove-{key}", lambda now: now.without(number), disabled=alone)
+        if baseline == run:
+            st.caption("A comparison needs a second run. Add another above.")
         text = st.text_area("What to look at", step.text, 68, MAX_TEXT, f"step-text-{key}")
     return Step(title=title, view=view, run=run, baseline=baseline, text=text)

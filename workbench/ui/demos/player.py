@@ -7,12 +7,12 @@ import streamlit as st
 
 from workbench.formats.rendering.markup import faint, pill, tag
 from workbench.records.demo import Step
-from workbench.ui.demos.cards import paragraphs
+from workbench.ui.exchange.share import show_link
 from workbench.ui.history.compare import show_comparison
 from workbench.ui.result.page import live_timeline
 from workbench.ui.shell import links
 from workbench.ui.shell.blocks import show_blocks
-from workbench.ui.shell.markup import notice, show
+from workbench.ui.shell.markup import notice, paragraphs, show
 from workbench.ui.shell.session import lab, read, view_of
 from workbench.views import words
 from workbench.views.details import source
@@ -25,15 +25,30 @@ def play(demo_id: str) -> None:
     step = demo.steps[number - 1]
     with st.container(horizontal=True, vertical_alignment="center"):
         show(tag("div", demo.title, style="name"))
-        _actions(demo_id)
+        _actions(demo_id, number)
     _stepper(number, len(demo.steps))
+    if asked != str(number):
+        notice("caution", f"This demo has no step {asked!r}, so here is step {number}.")
+    _later_version(demo_id, demo.title)
     notice("info", tag("div", step.title or f"Step {number}", style="headline"), *paragraphs(step.text))
     _view(step)
 
 
-def _actions(demo_id: str) -> None:
+def _later_version(demo_id: str, title: str) -> None:
+    newest = next((key for key, demo in lab().demos.all().items() if demo.title == title), demo_id)
+    if newest != demo_id:
+        st.page_link(
+            links.DEMOS,
+            label="There is a later version of this demo",
+            icon=":material/update:",
+            query_params={"demo": newest},
+        )
+
+
+def _actions(demo_id: str, number: int) -> None:
     demos = lab().demos
-    st.page_link(links.DEMOS, label="Link", icon=":material/link:", query_params={"demo": demo_id})
+    with st.popover("Link", icon=":material/link:"):
+        show_link({"demo": demo_id, "step": str(number)}, "demos")
     st.download_button(
         "Export",
         functools.partial(lab().exchange.export_demo, demo_id),
@@ -61,6 +76,7 @@ def _stepper(number: int, count: int) -> None:
         st.button(label, key, on_click=_go, args=(to,), type="primary" if primary else "secondary", disabled=outside)
 
     with st.container(horizontal=True, vertical_alignment="center"):
+        st.page_link(links.DEMOS, label="All demos", icon=":material/arrow_back:", query_params={})
         button("Back", number - 1, "demo-back")
         button("Next", number + 1, "demo-next", primary=True)
         st.progress(number / count, f"Step {number} of {count}", width=260)

@@ -45,23 +45,21 @@ def show_story(recorded: Sequence[Run]) -> None:
         return
     st.header("A graph can lose a kernel and say nothing", anchor=False)
     show(
-        tag(
-            "div",
-            "A capture records its own stream, and those forked from it. A launch to any other stream is ",
-            tag("b", "dropped"),
-            ": it runs once, there and then (the red cross), and no replay repeats it (the dashed outline). "
-            "Its old output stays in place, so the answer looks right. The replay does less, so ",
-            tag("b", "every clock reports a speed-up"),
-            ".",
-        ),
-        faint(f"{broken.name} · {words.provenance(broken)}"),
+        "A capture records its own stream, and those forked from it. A launch to any other stream is ",
+        tag("b", "dropped"),
+        ": it runs once, there and then (the red cross), and no replay repeats it (the dashed outline). "
+        "Its old output stays in place, so the answer looks right. The replay does less, so ",
+        tag("b", "every clock reports a speed-up"),
+        ".",
     )
-    _timeline(broken.id)
-    left, right = st.columns((2, 3), gap="large")
+    left, right = st.container(key="story").columns((5, 4), gap="medium")  # style.css stacks them in a narrow window
     with left:
-        _clocks(broken, fixed)
+        _timeline(broken.id)
     with right:
-        _cause(broken, finding)
+        word, tone = words.outcome(broken)
+        show_blocks([Card(tone, word, text=finding.message, body=where_and_fix(finding))], "story")
+        show(faint(words.joined(broken.name, words.provenance(broken))))
+    _clocks(broken, fixed)
     with st.container(horizontal=True):
         links.to_run(broken.id, "Open this run")
         if fixed:
@@ -72,7 +70,7 @@ def show_story(recorded: Sequence[Run]) -> None:
 def _timeline(run_id: str) -> None:
     with reported():
         timeline = read(run_id)[1]
-        draw(timeline, timeline.aligned(replays=1), "story")
+        draw(timeline, timeline.aligned(replays=1), "lesson")
 
 
 def _clocks(broken: Run, fixed: Run | None) -> None:
@@ -90,9 +88,3 @@ def _clocks(broken: Run, fixed: Run | None) -> None:
 
 def _replay_times(run: Run | None) -> dict[str, float]:
     return {timing.method: timing.median_us for timing in run.summary.timings if timing.mode != EAGER} if run else {}
-
-
-def _cause(broken: Run, finding: Finding) -> None:
-    st.subheader("The workbench names the line", anchor=False)
-    word, tone = words.outcome(broken)
-    show_blocks([Card(tone, word, text=finding.message, body=where_and_fix(finding))], "story")

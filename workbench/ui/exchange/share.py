@@ -14,13 +14,13 @@ from workbench.ui.shell.session import lab
 
 _LOCAL = (
     "This app listens on this machine only, so the link opens here or through an SSH tunnel. "
-    "For others, send the report, or serve the store read-only with `workbench app --host H --allow-host NAME`."
+    "For others, send an export, or serve the store read-only with `workbench app --host H --allow-host NAME`."
 )
 
 
-def show_link(query: Mapping[str, str]) -> None:
-    """To the Result page, with who can open it."""
-    link = urljoin(st.context.url or "/", f"result?{urlencode(query)}")
+def show_link(query: Mapping[str, str], page: str = "result") -> None:
+    """With who can open it."""
+    link = urljoin(st.context.url or "/", f"{page}?{urlencode(query)}")
     st.code(link, None, wrap_lines=True)
     local = is_loopback(urlsplit(link).hostname or "localhost")
     show(faint(quoting(_LOCAL if local else "It opens for anyone who reaches this app.")))

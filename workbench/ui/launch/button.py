@@ -1,16 +1,13 @@
 """The Run button, and what the Run page shows before it is pressed."""
 
-import inspect
-import re
-
 import streamlit as st
 
-from workbench.formats.rendering.markup import Html, faint, quoting, tag
+from workbench.formats.rendering.markup import faint, quoting, tag
 from workbench.lab import Experiment
 from workbench.records.config import Config
 from workbench.ui.history.listing import show_list
 from workbench.ui.launch import form, new_experiment
-from workbench.ui.shell.markup import notice, show
+from workbench.ui.shell.markup import notice, paragraphs, show
 from workbench.ui.shell.session import lab, reported
 from workbench.ui.shell.starting import start_once
 
@@ -60,21 +57,12 @@ def obstacle(config: Config) -> str | None:
 def show_description(experiment: Experiment) -> None:
     show(tag("div", experiment.name, style="name"), faint("Each run reads ", tag("code", experiment.path), " anew."))
     hint = "Correct that file, and reload this page." if experiment.problem else _NO_DOCSTRING
-    show(*_paragraphs(experiment) or [faint(hint)])
+    show(*paragraphs(experiment.description) or [faint(hint)])
 
 
 def show_folded_description(experiment: Experiment) -> None:
     with st.popover("What to look for", icon=":material/info:"):
         show_description(experiment)
-
-
-def _paragraphs(experiment: Experiment) -> list[Html]:
-    return [_paragraph(text) for text in re.split(r"\n\s*\n", inspect.cleandoc(experiment.description)) if text]
-
-
-def _paragraph(text: str) -> Html:
-    """A docstring's lines are joined, but for the items of a list."""
-    return tag("p", quoting(re.sub(r"\n(?!\s*[-*] )\s*", " ", text)), style="prose")
 
 
 def show_earlier(experiment: Experiment) -> None:

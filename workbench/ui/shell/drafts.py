@@ -1,4 +1,4 @@
-"""What a browser has typed and not saved, kept so that it outlasts a reload.
+"""What a browser has typed or ticked, and not saved, kept so that it outlasts a reload.
 
 A reload starts a new session, and only the address survives it. So the server keeps each session's drafts under a
 random key, and the address holds that key. It never holds the text, which may be long or secret.

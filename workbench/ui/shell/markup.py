@@ -9,9 +9,11 @@ from pathlib import Path
 
 import streamlit as st
 
-from workbench.formats.rendering.markup import stylesheet, tag
+from workbench.formats.rendering.markup import Html, quoting, stylesheet, tag
 from workbench.records.text import printable_line
 from workbench.views.blocks import Tone
+
+_WRAPPED = re.compile(r"\n(?![ \t]*(?:[-*+•]|\d+[.)]) )[ \t]*")
 
 
 def show(*children: object) -> None:
@@ -20,6 +22,12 @@ def show(*children: object) -> None:
 
 def notice(tone: Tone, *children: object) -> None:
     show(tag("div", *children, style=f"card {tone}"))
+
+
+def paragraphs(text: str) -> list[Html]:
+    """A blank line parts paragraphs. Other line breaks are the file's and not the reader's, but for those of a list."""
+    joined = (_WRAPPED.sub(" ", part.strip()) for part in re.split(r"\n\s*\n", text))
+    return [tag("div", quoting(part), style="prose paragraph") for part in joined if part]
 
 
 def label(text: str) -> str:

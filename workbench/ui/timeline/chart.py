@@ -10,6 +10,7 @@ from workbench.analysis.timeline.facts import facts
 from workbench.analysis.timeline.focus import picked_row
 from workbench.analysis.words import count, microseconds
 from workbench.charts.timeline import PICKED, ZOOM, scene_spec
+from workbench.formats.rendering.html import HtmlRenderer
 from workbench.formats.rendering.markup import faint, pill, tag
 from workbench.records.events import TraceEnd
 from workbench.ui.shell.markup import notice, show
@@ -17,7 +18,7 @@ from workbench.ui.shell.session import lab
 from workbench.ui.timeline.controls import move_button, show_controls
 from workbench.ui.timeline.graph import show_graph
 from workbench.ui.timeline.position import Position, position
-from workbench.views.blocks import Tone
+from workbench.views.blocks import Excerpt, Tone
 
 _HINT = (
     "Ctrl + scroll to zoom, drag to pan, click a bar for its details. "
@@ -105,16 +106,12 @@ def _selected(timeline: Timeline, pick: Pick | None) -> None:
         return
     known = facts(timeline, pick)
     tone = _TONES.get(known.paint, "plain")
-    lines = [
-        tag("div", tag("span", number, style="number"), text, style="culprit" * (number == known.line))
-        for number, text in known.excerpt
-    ]
     notice(
         tone,
         tag("div", pill(known.paint, tone) if known.paint != Paint.OTHER else "", tag("b", known.title)),
         tag("div", tag("code", known.full_name), style="signature") if known.full_name != known.title else "",
         tag("div", *(tag("div", faint(name), value) for name, value in known.values.items()), style="facts"),
-        tag("div", *lines, style="excerpt") if lines else "",
+        HtmlRenderer().block(Excerpt(known.excerpt, [known.line])),
     )
 
 

@@ -1,1 +1,0 @@
-from workbench.views.subject import Subject as Subject
