@@ -195,3 +195,15 @@ def test_recordings_name_their_gpu_and_date_and_no_path_of_their_machine(path):
         assert item.run.environment.recorded_at
         text = repr((item.run, item.log, list(item.events())))
         assert not re.search(r"(?<![\w.])/(opt|tmp|usr|root|home|work)/", text)
+
+
+def test_a_prologue_names_the_line_that_draws_and_advises_eval_only_where_nothing_trains():
+    (forgotten,), (training,) = (
+        coded(summary(name), "replay-prologue") for name in ("forgotten_dropout", "shared_pool")
+    )
+    for finding in (forgotten, training):
+        assert finding.evidence[0].startswith("fused_dropout_kernel_vec draws random numbers, at ")
+        assert (
+            finding.evidence[0].endswith(f":{finding.line}.") and "replay()" not in dict(finding.excerpt)[finding.line]
+        )
+    assert ("model.eval()" in forgotten.fix, "model.eval()" in training.fix) == (True, False)

@@ -150,7 +150,7 @@ CATALOGUE = {
         "For a graph that draws random numbers, PyTorch's replay() first launches fill kernels that set the seed and "
         "the offset. For a small graph they can cost more than the graph saves.",
         "Replay with workbench.graphs.FoldedGraph or Graphed (--graph folded or regions), which launch the graph "
-        "alone. Or turn dropout off where it is not needed (model.eval()), or capture more work in each graph.",
+        "alone. Or draw the random numbers outside the graph and pass them in, or capture more work in each graph.",
     ),
     "slower-than-eager": Entry(
         "note",

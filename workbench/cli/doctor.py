@@ -29,7 +29,7 @@ class _Item(NamedTuple):
 
 def doctor(as_json: AsJson = False) -> None:
     """Say what is installed and what is missing."""
-    from workbench.cli.report import plain, table
+    from workbench.formats.rendering.terminal import plain, table
 
     with Lab(read_only=True) as lab:
         items = [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workbench.analysis.comparison import Comparison
 from workbench.cli.console import show
-from workbench.formats.rendering.terminal import plain, render, render_document, render_section, table
+from workbench.formats.rendering.terminal import plain, render, render_document, render_section
 from workbench.lab import Lab
 from workbench.records.run import Run
 from workbench.views.comparison import SideBySide, comparison_view
@@ -33,11 +33,3 @@ def print_sweep(lab: Lab, points: Sequence[Run]) -> None:
 
 def print_comparison(runs: Sequence[Run], comparison: Comparison) -> None:
     show(*render_document(comparison_view(SideBySide(runs, comparison))))
-
-
-def run_report(*_: object) -> list[str]:
-    return []
-
-
-sweep_report = run_report
-__all__ = ["plain", "table"]

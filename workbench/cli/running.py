@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from workbench.cli.console import AsJson, print_json, show, tell
+from workbench.cli.console import AsJson, print_json, tell
 from workbench.lab import Lab, Terminal
 from workbench.records.config import GRAPH_MODES, METHODS
 from workbench.records.errors import BadInput, NoGpu
@@ -112,18 +112,18 @@ def follow(lab: Lab, run_ids: Sequence[str]) -> list[Run]:
 
 def conclude(lab: Lab, runs: Sequence[Run], *, as_json: bool, swept: Sequence[str] = ()) -> None:
     from workbench.cli import report
-    from workbench.cli.details import detailed_json, detailed_report
-    from workbench.cli.timing_report import crossover_report
+    from workbench.views.run import run_json
 
     if as_json:
         for each in runs:
             if each.error:
                 tell(report.ending(each))
-        print_json([detailed_json(lab, each) for each in runs] if swept else detailed_json(lab, runs[0]))
+        values = [run_json(lab.runs.subject(each)) for each in runs]
+        print_json(values if swept else values[0])
     elif swept:
-        show(*report.sweep_report(runs, swept), *crossover_report(runs, [lab.runs.recording(each.id) for each in runs]))
+        report.print_sweep(lab, runs)
     else:
-        show(*report.run_report(runs[0]), *detailed_report(lab, runs[0]))
+        report.print_run(lab, runs[0])
     raise typer.Exit(max(each.exit_code for each in runs))
 
 

@@ -6,16 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.analysis.accounting import Accounting, Role
-from workbench.analysis.catalogue import finding
+from workbench.analysis.catalogue import CATALOGUE, finding
+from workbench.analysis.findings.random_draws import random_draws
 from workbench.analysis.findings.strays import stray_findings
 from workbench.analysis.names import shorten
 from workbench.analysis.timings import median_us
-from workbench.analysis.words import count, microseconds
+from workbench.analysis.words import count, microseconds, place
 from workbench.records.events import Graph, Intent
 from workbench.records.recording import Recording
 from workbench.records.summary import Finding
 
 WORK_NODES = ("kernel", "memcpy", "memset", "graph", "conditional", "host")
+_EVAL = "No backward pass was seen. If this is inference, turn dropout off with model.eval(). "
+_NO_DRAW = "No kernel of the graph was seen to draw any. Up to about torch 2.6, every graph had this prologue."
 
 
 def launch_findings(recording: Recording, accounting: Accounting) -> Iterator[Finding]:
@@ -54,7 +57,7 @@ def _empty_graphs(recording: Recording, accounting: Accounting) -> Iterator[Find
 
 
 def _prologues(recording: Recording, accounting: Accounting) -> Iterator[Finding]:
-    """One finding for each line that replays."""
+    """One finding for each line that replays. Its own line is that which draws the random numbers, where known."""
     ops, calls = recording.ops, recording.calls
     indices = np.flatnonzero(accounting.op_role == Role.PROLOGUE)
     sites = calls["site"][accounting.replays[accounting.op_replay[indices]]]
@@ -65,10 +68,13 @@ def _prologues(recording: Recording, accounting: Accounting) -> Iterator[Finding
         gpu_us = float((ops["end_ns"][own] - ops["start_ns"][own]).sum()) / 1000 / len(replays)
         host_us = float(np.median(launches["end_ns"] - launches["start_ns"])) / 1000 * len(launches) / len(replays)
         names = ", ".join(sorted({shorten(recording.names[name]) for name in np.unique(ops["name"][own])}))
+        draws, replayed = random_draws(recording, accounting, replays), f", at {place(recording, site)}" * bool(site)
         evidence = [
-            f"{count(len(own), 'launch', 'launches')} of {names}, before {count(len(replays), 'replay')}.",
+            *(f"{kernel} draws random numbers{f', at {where}' * bool(where)}." for kernel, where in draws.kernels[:3]),
+            f"{count(len(own), 'launch', 'launches')} of {names}, before {count(len(replays), 'replay')}{replayed}.",
             f"Launching them took the host {microseconds(host_us)} a replay, under tracing.",
         ]
+        evidence += [_NO_DRAW] * (not draws.kernels)
         message = (
             f"Before the graph itself, a replay launches {count(round(len(own) / len(replays)), 'kernel')} to set the "
             f"random seed and offset: {microseconds(gpu_us)} of GPU time{_untraced_cost(recording)}."
@@ -79,7 +85,8 @@ def _prologues(recording: Recording, accounting: Accounting) -> Iterator[Finding
             recording,
             "replay-prologue",
             message,
-            site=int(site),
+            site=draws.site or int(site),
+            fix=_EVAL * draws.needless_dropout + CATALOGUE["replay-prologue"].fix,
             evidence=evidence,
             graph=graph,
             at_ns=at_ns,
