@@ -5,7 +5,10 @@ import streamlit as st
 from workbench.ui.exchange import files
 
 st.title("Import", anchor=False)
-st.markdown("A profile that you already have gets the same timeline, launch accounting and findings. No GPU is needed.")
+st.markdown(
+    "See where a profile's time goes, and any dropped launch or prologue in it. No GPU is needed. "
+    "A profile holds no tensors, so wrong values cannot be found in one."
+)
 files.show_upload()
 st.header("What can be opened", anchor=False)
 files.show_sources()

@@ -81,3 +81,12 @@ def test_clocks_says_which_method_to_believe_for_a_length_and_takes_only_a_calib
         assert ("cupti" in good, "wall" in good) == (True, believed)
     page = text(open_page(links.CLOCKS, run=demos.whole(lab).id))
     assert "is not a calibration" in page and "Launch accounting" not in page
+
+
+def test_a_long_table_opens_whole_and_is_sorted_by_its_numbers():
+    run_id = _ids("regions_blocks")[1]
+    app = open_page(links.REGIONS, run=run_id)
+    assert not app.dataframe
+    app.session_state[f"fold-{run_id}-6"] = True
+    (operators,) = rerun(app).dataframe
+    assert (len(operators.value), operators.value["Live"].dtype.kind) == (144, "i")

@@ -212,3 +212,13 @@ def test_a_link_to_a_point_of_a_sweep_fills_the_form_with_the_sweep(lab):
         "links": [run.config.params["links"] for run in points]
     }
     assert "draft" not in app.query_params
+
+
+def test_a_draft_holds_no_secret(write_experiment):
+    write_experiment("gated", 'def build(api_token: str = "", note: str = ""): pass')
+    app = open_page(links.RUN)
+    rerun(app.selectbox(key="experiment").select("gated").run())
+    for label in ("api_token", "note"):
+        _labelled(app.text_input, label).set_value("hf_0123456789")
+    reloaded = open_page(links.RUN, **rerun(app).query_params)
+    assert [_labelled(reloaded.text_input, label).value for label in ("api_token", "note")] == ["", "hf_0123456789"]

@@ -108,13 +108,16 @@ def _kernels(compared: SideBySide) -> Section:
             *(
                 cell
                 for n, us in zip(kernel.per_call, kernel.total_us, strict=True)
-                for cell in (count_cell(n), time_cell(us))
+                for cell in (count_cell(n), time_cell(us if n else None))
             ),
         ]
         for kernel in compared.comparison.kernels
         if not _are_all_by_step(compared)
     ]
-    head = ["Kernel", *(f"{letter}: {what}" for letter in compared.letters for what in ("launches", "GPU time"))]
+    head = ["Kernel"]
+    for letter, run in zip(compared.letters, compared.runs, strict=True):
+        untrusted = not all(timing.trusted for timing in run.summary.timings)
+        head += [f"{letter}: launches", f"{letter}: GPU time" + " (untrusted)" * untrusted]
     shown = max(_KERNELS_SHOWN, min(sum(kernel.differs for kernel in compared.comparison.kernels), 4 * _KERNELS_SHOWN))
     return Section(
         "kernels", "Kernels in one call", [Text(_KERNELS, faint=True), Table(head, rows, shown)] if rows else []

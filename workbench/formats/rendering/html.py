@@ -22,6 +22,8 @@ from workbench.views.blocks import (
     TimelineOf,
 )
 
+_UNBROKEN = 14  # characters, up to which a cell's text is not wrapped
+
 
 @dataclass(frozen=True)
 class HtmlRenderer:
@@ -80,7 +82,7 @@ class HtmlRenderer:
         return tag("div", drawn, faint(block.left_out)) if block.left_out else drawn
 
     def _cell(self, cell: Cell) -> Html:
-        text = tag("b" if cell.strong else "span", cell.text)
+        text = tag("b" if cell.strong else "span", cell.text, style="unbroken" * (len(cell.text) <= _UNBROKEN))
         if cell.query and self.links:
             text = tag("a", text, href=f"result?{urlencode(cell.query)}", target="_self")
         pills = (part for each in cell.tags for part in (" ", pill(*each)))

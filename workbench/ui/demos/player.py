@@ -92,7 +92,10 @@ def _view(step: Step) -> None:
         return show_comparison(runs)
     run = runs[0]
     with st.container(horizontal=True, vertical_alignment="center"):
-        show(tag("div", pill(*words.outcome(run)), tag("b", run.name), " ", run.label), faint(words.facts(run)))
+        show(
+            tag("div", pill(*words.outcome(run)), tag("b", run.name), f" · {run.label}" * bool(run.label)),
+            faint(words.facts(run)),
+        )
         links.to_run(run.id, "Open the whole run")
     view, key = view_of(run), f"{run.id}-{step.view}"
     if step.view == "verdict":

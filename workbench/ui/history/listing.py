@@ -31,7 +31,7 @@ def _row(run: Run, sentence: str, settings: str, points: Sequence[Run]) -> None:
     pills = (pill(*outcome) for outcome in dict.fromkeys(map(words.outcome, points)))
     with st.container(border=True, horizontal=True, vertical_alignment="center", wrap=False):
         show(
-            tag("div", *pills, tag("b", run.name), " ", run.label),
+            tag("div", *pills, tag("b", run.name), f" · {run.label}" * bool(run.label)),
             tag("div", sentence),
             faint(words.joined(words.provenance(run), settings)),
         )

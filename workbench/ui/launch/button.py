@@ -67,7 +67,7 @@ def show_folded_description(experiment: Experiment) -> None:
 
 def show_earlier(experiment: Experiment) -> None:
     stored = lab().runs.find(name=experiment.name, limit=_EARLIER_RUNS)
-    recorded = [run for run in lab().runs.recorded() if run.name == experiment.name]
+    recorded = [run for run in lab().runs.recorded(name=experiment.name) if lab().runs.is_recorded(run.id)]
     for title, runs in (("Your latest runs of it", stored), ("Recorded runs of it", recorded)):
         if runs:
             st.subheader(title, anchor=False)

@@ -13,6 +13,7 @@ from workbench.formats.rendering.markup import faint
 from workbench.lab import Experiment, Param
 from workbench.records.config import GRAPH_MODES, METHODS, WALL_METHODS, Config, Value
 from workbench.records.errors import BadInput
+from workbench.records.secrets import is_secret
 from workbench.ui.shell import drafts
 from workbench.ui.shell.drafts import remembered
 from workbench.ui.shell.markup import show
@@ -69,6 +70,10 @@ def remember(experiment: Experiment) -> None:
     same_experiment = opening.experiment == experiment.name and (_linked_id() or experiment.name == _FIRST_EXPERIMENT)
     blank = _values(opening if same_experiment else _usual(experiment), experiment) | {"label": ""}
     typed = {key: st.session_state[key] for key in blank if key in st.session_state}
+    for param in experiment.params:  # whoever is sent this page's address gets the draft
+        keys = _key(experiment, param), f"sweep-{experiment.name}-{param.name}"
+        if any(is_secret(param.name, typed.get(key)) for key in keys):
+            typed |= {key: blank[key] for key in keys}
     drafts.keep("form", None if same_experiment and typed.items() <= blank.items() else typed)
 
 

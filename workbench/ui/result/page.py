@@ -92,10 +92,11 @@ def _finished(run: Run) -> None:
     step = chosen_range(run)
     show_blocks(view_of(run, step).lead if step else verdict(run), "verdict")  # at once: the rest needs the recording
     show_before_and_after(run)
-    show_sweep(run)
     with st.spinner("Reading the recording"):
         view = view_of(run, step)
-    for section in view.sections:
+    show_blocks(view.blocks_of("findings"), "findings")
+    show_sweep(run)
+    for section in (each for each in view.sections if each.key != "findings"):
         if section.key == "calibration":
             ask_about_a_kernel(run.id)
         if section.key == "details":

@@ -20,10 +20,10 @@ def _shelf() -> dict[str, dict[str, Any]]:
 
 
 def _own() -> dict[str, Any]:
-    """A copy of those in the address, so that a duplicated tab does not write over its original's."""
-    if "drafts" not in st.session_state:
-        st.session_state["drafts"] = dict(_shelf().get(st.query_params.get(_PARAMETER, ""), {}))
-    own: dict[str, Any] = st.session_state["drafts"]
+    """With copies of those that the address names, so that a duplicated tab does not write over its original's."""
+    own: dict[str, Any] = st.session_state.setdefault("drafts", {})
+    for name, draft in dict(_shelf().get(st.query_params.get(_PARAMETER, ""), {})).items():
+        own.setdefault(name, draft)
     return own
 
 
@@ -33,16 +33,16 @@ def kept(name: str) -> Any:
 
 def keep(name: str, draft: object | None) -> None:
     """None forgets it. A draft must not be changed in place afterwards."""
-    own, shelf = _own(), _shelf()
-    if own.get(name) != draft:
-        own[name] = draft
-        key = st.session_state.setdefault("drafts-key", secrets.token_urlsafe(9))
-        shelf.pop(key, None)
-        shelf[key] = own
-        for oldest in list(shelf)[:-_MOST_SESSIONS]:
-            shelf.pop(oldest, None)
-    key = st.session_state.get("drafts-key")
-    if draft is not None and key and st.query_params.get(_PARAMETER) != key:
+    own, shelf, linked = _own(), _shelf(), st.query_params.get(_PARAMETER, "")
+    if own.get(name) == draft and (draft is None or shelf.get(linked, {}).get(name) == draft):
+        return
+    own[name] = draft
+    key = st.session_state.setdefault("drafts-key", secrets.token_urlsafe(9))
+    shelf.pop(key, None)
+    shelf[key] = own
+    for oldest in list(shelf)[:-_MOST_SESSIONS]:
+        shelf.pop(oldest, None)
+    if linked != key and (linked or draft is not None):
         st.query_params[_PARAMETER] = key
 
 
