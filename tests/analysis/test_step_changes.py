@@ -86,3 +86,15 @@ def test_a_notebook_gets_the_changes_the_steps_and_each_operations_place(stored)
     }
     assert set(operations.operator.dropna()) == {"aten::sdpa", "aten::item"}
     assert (steps.filter(regex="idle_.*_us").sum(axis=1) == steps.idle_us).all()
+
+
+def test_work_that_only_moved_into_a_graph_does_not_hide_what_grew(lab, make_run):
+    before, after = Loop(), Loop()
+    for _ in range(4):
+        before.kernels(["large"], us=100).kernels(["small"], us=3).sync()
+        after.replay(["large"], us=100).kernels(["small"], us=30).sync()
+
+    done = gated(*(lab.runs.add(make_run(kind="import"), events_of(loop)).id for loop in (before, after)))
+
+    assert "Most of all small" in done.stderr
+    assert [each["name"] for each in json.loads(done.stdout)["steps"][0]["kernels"]] == ["small", "large", "large"]

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.analysis.loops import Loop, model, profile_of
+from workbench.analysis.steps import repeats
 from workbench.records.events import Window
 
 words = st.lists(st.sampled_from("abcdefgh"), min_size=1, max_size=6)
@@ -91,6 +92,11 @@ def test_a_log_line_every_ten_steps_does_not_make_them_one(waits):
         if step % 10 == 9:
             loop.item()
     assert len(sizes(profile_of(loop))[0]) == 40
+
+
+def test_a_long_recording_is_cut_by_the_pattern_of_a_part_of_it(monkeypatch):
+    monkeypatch.setattr(repeats, "_SAMPLE", 200)
+    assert sizes(profile_of(Loop().kernels(["init", *model() * 50]).sync())) == [[26] * 50]
 
 
 def test_a_step_holds_many_graph_launches():

@@ -145,7 +145,7 @@ def test_holes_within_a_replay_are_not_laid_to_another_stream():
 @pytest.mark.parametrize(
     ("step", "said"),
     [
-        (lambda loop, _: loop.kernels(model()).sync(), "Nothing in the profile would break that"),
+        (lambda loop, _: loop.kernels(model()).sync(), "Nothing within it would break that"),
         (lambda loop, _: loop.kernels(model()).item().kernels("z"), "Mend the 1 place below"),
         (lambda loop, _: loop.kernels("a", us=900).kernels("b", us=99), "The costliest work is `a`"),
         (lambda loop, _: loop.kernels("a").kernels(["ncclAllReduce"], us=900), "Import the other ranks' files"),

@@ -8,6 +8,7 @@ Bundles go under FOLDER (`.` replaces the committed ones). A NAME picks the reci
 import dataclasses
 import re
 import socket
+import subprocess
 import sys
 import tempfile
 import tomllib
@@ -53,6 +54,11 @@ def make(lab, recipe):
     label = recipe.get("label", "")
     if "script" in recipe:
         ids = [lab.jobs.watch(recipe["script"], recipe.get("arguments", []), label, terminal=Terminal())]
+    elif "profile" in recipe:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, recipe["name"])
+            subprocess.run([sys.executable, recipe["profile"], *recipe["arguments"], path], check=True)
+            ids = [run.id for run in lab.exchange.import_file(path)]
     elif "calibrate" in recipe:
         ids = [lab.jobs.calibrate(label)]
     else:

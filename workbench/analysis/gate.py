@@ -1,11 +1,13 @@
 """`--fail-if-slower`: it passes only what it has shown to be within the limit."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from workbench.analysis.comparison import Comparison, main_mode
 from workbench.analysis.statistics import Ratio
+from workbench.analysis.steps.changes import Change
 from workbench.analysis.steps.wording import duration
 from workbench.records.run import Run
 
@@ -59,11 +61,7 @@ def _by_step(run: Run, baseline: Run, comparison: Comparison, limit: float) -> G
         step = "a step" if len(comparison.steps) == 1 else f"a step ({kind.title})"
         if ratio and not few and ratio.low > 1 and ratio.value > 1 + limit:
             column = comparison.runs.index(run.id)
-            worst, *operator = (
-                max(changes, key=lambda each: (each.time_us[column] or 0) - (each.time_us[0] or 0))
-                for changes in (kind.kernels, kind.operators)
-                if changes
-            )
+            worst, *operator = (_grown(each, column) for each in (kind.kernels, kind.operators) if each)
             where = "in a graph" if worst.in_graph else "outside graphs"
             before, after = (duration(worst.time_us[at] or 0) for at in (0, column))
             failures.append(
@@ -83,6 +81,15 @@ def _by_step(run: Run, baseline: Run, comparison: Comparison, limit: float) -> G
                 f"{ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}. Record more steps of each, after a warm-up."
             )
     return Gate(failures, doubts)
+
+
+def _grown(changes: Sequence[Change], column: int) -> Change:
+    """What grew most, in graphs and outside them together."""
+    grown_us = [(each.time_us[column] or 0) - (each.time_us[0] or 0) for each in changes]
+    net_us = defaultdict[str, float](float)
+    for each, us in zip(changes, grown_us, strict=True):
+        net_us[each.name] += us
+    return max(zip(changes, grown_us, strict=True), key=lambda pair: (net_us[pair[0].name], pair[1]))[0]
 
 
 def _ratios(run: Run, comparison: Comparison) -> dict[str, Ratio]:

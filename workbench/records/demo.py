@@ -7,7 +7,7 @@ import msgspec
 from workbench.records.config import Value
 from workbench.records.run import Run
 
-View = Literal["verdict", "timeline", "checks", "times", "plan", "source", "compare"]
+View = Literal["verdict", "timeline", "steps", "checks", "times", "plan", "source", "compare"]
 VIEWS: tuple[View, ...] = get_args(View)
 MAX_STEPS = 50
 MAX_TITLE = 120
@@ -23,8 +23,10 @@ class Match(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     params: dict[str, Value] = {}
 
     def fits(self, run: Run) -> bool:
-        if run.status != "done" or run.config is None or run.name != self.experiment:
+        if run.status != "done" or run.name != self.experiment:
             return False
+        if run.config is None:  # a trace or a watched program, by its name
+            return self.graph is None and not self.params
         own = run.config.params
         alike = (  # as in a config, "Triton" is triton and "64" is 64
             name in own and (own[name] == value or str(own[name]).lower() == str(value).lower())

@@ -1,14 +1,16 @@
 """Traces or watched runs side by side, by step."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from workbench.analysis.steps.changes import Change, StepComparison
 from workbench.analysis.steps.wording import duration
-from workbench.views.blocks import Block, Cell, Chart, Table, Text, count_cell
+from workbench.views.blocks import Block, Cell, Chart, Table, Tag, Text, count_cell
 from workbench.views.steps import IN_GRAPHS, OUTSIDE, StepShares, duration_cell
 from workbench.views.times import change
 
 _SHOWN = 10
+_WORDS = {"slower": Tag("more GPU time", "caution"), "faster": Tag("less GPU time", "good")}
 _NOTE = (
     "Medians over the steps. The ratio is of the GPU's busy time, with its spread over the steps. The other times "
     "include the profiler's own."
@@ -50,11 +52,16 @@ def _times(compared: StepComparison, names: Mapping[str, str]) -> Table:
             count_cell(each.count or None),
             *map(duration_cell, (each.median_us, each.idle_us, each.outside_graphs_us)),
             duration_cell(each.busy_us, strong=True),
-            change(each.against_baseline) if each.against_baseline else Cell(),
+            _busier(change(each.against_baseline)),
         ]
         for each in compared.times
     ]
     return Table(("Run", "Steps", "A step", "Idle", "Outside graphs", "GPU busy", "Busy ÷ baseline"), rows)
+
+
+def _busier(ratio: Cell) -> Cell:
+    """A graphed step may keep the GPU a little busier and be far shorter, so "slower" would mislead."""
+    return replace(ratio, tags=[_WORDS.get(tag.text, tag) for tag in ratio.tags])
 
 
 def _changes(title: str, changes: Sequence[Change], letters: Sequence[str]) -> Table:

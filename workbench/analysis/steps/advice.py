@@ -63,7 +63,7 @@ def _capture(kind: Kind, blocking: Sequence[Blocker]) -> str:
             "runs those eagerly. `workbench run` then measures the gain."
         )
     return (
-        f"Capture {what}, with `torch.cuda.graph` or `workbench.Graphed`. Nothing in the profile would break that. "
+        f"Capture {what}, with `torch.cuda.graph` or `workbench.Graphed`. Nothing within it would break that. "
         "`workbench run` then checks the graph and measures the gain."
     )
 

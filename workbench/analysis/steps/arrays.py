@@ -17,6 +17,13 @@ def hashed(*columns: Table) -> Table:
     return mixed
 
 
+def numbered(values: Table) -> Table:
+    """Each value's place among the distinct ones. Those are few, and NumPy sorts a narrow type in linear time."""
+    ordered = np.sort(values)
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    return np.searchsorted(distinct, values).astype(np.min_scalar_type(len(distinct)))
+
+
 def sums(values: Table, lo: Table, hi: Table) -> Table:
     """Of each slice."""
     totals = np.cumsum(values)

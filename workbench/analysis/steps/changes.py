@@ -1,5 +1,6 @@
 """Profiles side by side, by step: each kernel's and each operator's time, and the GPU time that a gate judges."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
@@ -117,7 +118,11 @@ def _changes(kinds: Sequence[Kind | None], by: Literal["kernel", "operator"]) ->
         changes.append(
             Change(*key, [cell and cell[0] for cell in cells], [cell and cell[1] for cell in cells], largest_us)
         )
-    return sorted(changes, key=lambda change: (-abs(change.change_us), -(change.time_us[0] or 0)))[:_MOST_ROWS]
+    # Work that only moved into a graph has not changed, and must not bury work that has.
+    net_us = defaultdict[str, float](float)
+    for change in changes:
+        net_us[change.name] += change.change_us
+    return sorted(changes, key=lambda each: (-abs(net_us[each.name]), each.name, each.in_graph))[:_MOST_ROWS]
 
 
 def _table(kind: Kind, by: Literal["kernel", "operator"]) -> dict[_Key, tuple[float, float]]:

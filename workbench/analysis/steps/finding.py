@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.analysis.steps import markers
-from workbench.analysis.steps.arrays import hashed, sums
+from workbench.analysis.steps.arrays import hashed, numbered, sums
 from workbench.analysis.steps.kinds import kinds_of
 from workbench.analysis.steps.markers import Marked
 from workbench.analysis.steps.repeats import Launches, find_repeats
@@ -89,13 +89,13 @@ def _repeating(work: Work) -> tuple[Table, Table]:
     tokens = hashed(sums(hashed(work.families, ops["site"], ops["module"]), firsts, edges[1:]), graph, layers)
     waited, computes = sums(work.sync >= 0, firsts, edges[1:]) > 0, sums(work.computes, firsts, edges[1:]) > 0
     placed = (ops["module"][firsts] != 0) | (graph != 0)
+    launches = Launches(numbered(tokens), waited, computes, replays, placed, edges, work.families)
     stretches = np.searchsorted(firsts, work.stretches)
     found = [np.zeros((2, 0), int)]
     for index in np.sort(np.argsort(-np.diff(work.stretches), kind="stable")[:_MOST_STRETCHES]):
         a, b = stretches[index : index + 2]
         if b - a > 1:
-            own = edges[a : b + 1] - edges[a], work.families[edges[a] : edges[b]]
-            cuts = find_repeats(Launches(tokens[a:b], waited[a:b], computes[a:b], replays[a:b], placed[a:b], *own))
+            cuts = find_repeats(launches.part(a, b))
             found.append(edges[a + np.stack(cuts)])
     lo, hi = np.concatenate(found, axis=1)
     return lo, hi

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.analysis.steps.arrays import members, sums, unions
 from workbench.analysis.steps.finding import find_steps
-from workbench.analysis.steps.gaps import Cause, find_gaps, idle_ns
+from workbench.analysis.steps.gaps import Cause, Gaps, find_gaps, idle_ns
 from workbench.analysis.steps.work import Work
 from workbench.records.tables import Table
 
@@ -19,18 +19,35 @@ class Measured:
     def __init__(self, work: Work, wanted: str = "") -> None:
         self.work, self.found = work, find_steps(work, wanted)
         lo, hi, ops = self.found.lo, self.found.hi, work.ops
-        self.at, self.step = at, step = members(lo, hi)  # each operation of a step, and that step
+        self.at, self.step = at, _ = members(lo, hi)  # each operation of a step, and that step
         starts_ns, ends_ns, firsts = ops["start_ns"][at], ops["end_ns"][at], np.cumsum(hi - lo) - (hi - lo)
-        outside = ~work.graphed[at]
-        self.busy_us = unions(step, starts_ns, ends_ns, len(lo)) / 1000
-        self.outside_us = unions(step[outside], starts_ns[outside], ends_ns[outside], len(lo)) / 1000
         self.start_ns = _starts_ns(starts_ns, ops["stream"][at], firsts)
         stretch = np.searchsorted(work.stretches, lo, "right")
         self.has_next = np.append((np.diff(stretch) == 0) & (np.diff(self.start_ns) > 0), False)
         self.end_ns = np.where(self.has_next, np.roll(self.start_ns, -1), np.maximum.reduceat(ends_ns, firsts))
         self.time_us = (self.end_ns - self.start_ns) / 1000
-        self.gaps = find_gaps(work)
-        self.idle_us = self.idle_by(np.ones(len(self.gaps.cause), bool))
+
+    @functools.cached_property
+    def busy_us(self) -> Table:
+        return self.busy_by(np.ones(len(self.work), bool))
+
+    @functools.cached_property
+    def outside_us(self) -> Table:
+        return self.busy_by(~self.work.graphed) if self.work.graphed.any() else self.busy_us
+
+    @functools.cached_property
+    def gaps(self) -> Gaps:
+        return find_gaps(self.work)
+
+    @functools.cached_property
+    def idle_us(self) -> Table:
+        return self.idle_by(np.ones(len(self.gaps.cause), bool))
+
+    def busy_by(self, which: Table) -> Table:
+        """The union of some of the work's operations."""
+        own, ops = which[self.at], self.work.ops
+        at = self.at[own]
+        return unions(self.step[own], ops["start_ns"][at], ops["end_ns"][at], len(self.time_us)) / 1000
 
     def idle_by(self, which: Table) -> Table:
         return idle_ns(self.gaps, which, self.start_ns, self.end_ns) / 1000

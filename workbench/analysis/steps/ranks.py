@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.analysis.steps.arrays import unions
 from workbench.analysis.steps.measuring import Kind
 from workbench.records.tables import Table
 
@@ -27,10 +26,8 @@ def collectives(kinds: Sequence[Kind]) -> list[Collectives]:
     found = []
     for kind, (waiting_ns, matched) in zip(kinds, _waits(kinds), strict=True):
         work, measured = kind.work, kind.measured
-        own, per_op_us = work.collective[measured.at], np.zeros(len(work))
-        total_us, others_us = (
-            (_union_us(kind, which) for which in (own, ~own)) if own.any() else (measured.busy_us * 0, measured.busy_us)
-        )
+        total_us, per_op_us = measured.busy_by(work.collective), np.zeros(len(work))
+        others_us = measured.busy_by(~work.collective) if work.collective.any() else measured.busy_us
         per_op_us[work.collective] = waiting_ns / 1000
         waiting_us = min(kind.median_of(per_op_us), kind.median(total_us)) if matched.any() else None
         found.append(Collectives(kind.median(total_us), kind.median(measured.busy_us - others_us), waiting_us))
@@ -46,12 +43,6 @@ def slowest(kinds: Sequence[Kind], times: Sequence[Collectives]) -> int:
     return max(
         (index for index in stepped if kinds[index].busy_us >= most_us / 2), key=lambda index: kinds[index].time_us
     )
-
-
-def _union_us(kind: Kind, which: Table) -> Table:
-    measured, ops = kind.measured, kind.work.ops
-    at = measured.at[which]
-    return unions(measured.step[which], ops["start_ns"][at], ops["end_ns"][at], len(measured.busy_us)) / 1000
 
 
 def _waits(kinds: Sequence[Kind]) -> list[tuple[Table, Table]]:

@@ -5,14 +5,16 @@ do, so the longest pieces that are alike are the steps, unless they are only sev
 fixed number of patterns is tried, so the cost is that of sorting.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.analysis.steps.arrays import hashed, sums
+from workbench.analysis.steps.arrays import hashed, numbered, sums
 from workbench.records.tables import Table
 
 _PATTERN_LENGTHS = (1, 4, 32)
+_SAMPLE = 1 << 17  # in a long sequence the pattern is chosen on so many launches, and then cuts them all
 _TRIED = 5  # of the rarest patterns, and as many of the most even
 _LENGTH_WITHIN = 0.1
 _SHARED = 0.8
@@ -24,13 +26,20 @@ _NEAR_THE_EDGE = sorted(range(-8, 8), key=lambda offset: abs(offset + 0.5))
 class Launches:
     """A row for each launch, in order."""
 
-    tokens: Table  # equal for launches of the same kernel from the same place
+    tokens: Table  # small numbers, equal for launches of the same kernel from the same place
     waited: Table  # the host then waited for the GPU
     computes: Table  # it is more than a copy or a memset
     replays: Table  # it launches a graph
     placed: Table  # its token tells one layer from the next, by a module or by the graph's number
     edges: Table  # the operations of launch `i` are `names[edges[i]:edges[i + 1]]`
     names: Table
+
+    def part(self, lo: int, hi: int) -> "Launches":
+        columns = (each[lo:hi] for each in (self.tokens, self.waited, self.computes, self.replays, self.placed))
+        return Launches(*columns, self.edges[lo : hi + 1] - self.edges[lo], self.names[self.edges[lo] : self.edges[hi]])  # type: ignore[call-arg]
+
+    def occur_in(self, part: slice) -> Table:
+        return np.asarray((np.bincount(self.tokens[part], minlength=int(self.tokens.max()) + 1) > 0)[self.tokens])
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,8 @@ class _Cut:
     like: Table  # which pieces are like the typical one
     typical: slice
     cover: float  # the share of all operations that is in those
+    length: int  # of the pattern that cut it
+    anchor: int  # one place of that pattern
 
     @property
     def period(self) -> int:
@@ -48,25 +59,32 @@ class _Cut:
 
 def find_repeats(launches: Launches) -> tuple[Table, Table]:
     """The first launch of each step, and the one after its last. Nothing, if the sequence has no steps."""
-    patterns = _patterns(launches)
+    total, chosen = len(launches.tokens), None
+    if total > 2 * _SAMPLE and (found := _best(launches.part(first := (total - _SAMPLE) // 2, first + _SAMPLE))):
+        pattern = _patterns(launches, [found.length])[found.length]
+        chosen = _cut(launches, pattern, np.flatnonzero(pattern == pattern[first + found.anchor]))
+    chosen = chosen or _best(launches)
+    return (chosen.lo, chosen.hi) if chosen else (np.zeros(0, int), np.zeros(0, int))
+
+
+def _best(launches: Launches) -> _Cut | None:
+    patterns = [numbered(each) for each in _patterns(launches, _PATTERN_LENGTHS).values()]
     cuts = [cut for each, at in _anchors(launches, patterns) if (cut := _cut(launches, each, at))]
     chosen = None
     for cut in sorted(cuts, key=lambda cut: -cut.period):
         if chosen is None or _is_better(launches, cut, chosen):
             chosen = cut
-    if chosen is None or _are_layers(launches, chosen):
-        return np.zeros(0, int), np.zeros(0, int)
-    return chosen.lo, chosen.hi
+    return None if chosen is None or _are_layers(launches, chosen) else chosen
 
 
-def _patterns(launches: Launches) -> list[Table]:
+def _patterns(launches: Launches, lengths: Sequence[int]) -> dict[int, Table]:
     """For each length, a number for the pattern that starts at each launch. A one-off wait is no part of it."""
-    _, token = np.unique(launches.tokens, return_inverse=True)
-    pattern = hashed(token, launches.waited & (np.bincount(token, launches.waited)[token] > 1))
-    found, length = [pattern], 1
-    while length < _PATTERN_LENGTHS[-1] and 2 * length < len(token):
+    token = launches.tokens
+    pattern = hashed(token, launches.waited & (np.bincount(token, launches.waited) > 1)[token])
+    found, length = {1: pattern}, 1
+    while length < lengths[-1] and 2 * length < len(token):
         pattern, length = hashed(pattern[:-length], pattern[length:]), 2 * length
-        found += [pattern] * (length in _PATTERN_LENGTHS)
+        found |= {length: pattern} if length in lengths else {}
     return found
 
 
@@ -75,8 +93,8 @@ def _anchors(launches: Launches, patterns: list[Table]) -> list[tuple[Table, Tab
     best: dict[int, tuple[float, Table, Table]] = {}
     for pattern in patterns:
         at = np.argsort(pattern, kind="stable")
-        firsts = np.flatnonzero(np.append(True, pattern[at][1:] != pattern[at][:-1]))
-        counts = np.diff(firsts, append=len(at))
+        counts = np.bincount(pattern)
+        firsts = np.cumsum(counts) - counts
         distance, spanned = np.diff(at, append=0), np.diff(launches.edges[at], append=0)
         distance[firsts + counts - 1] = spanned[firsts + counts - 1] = 0
         even = (distance > 0) & (np.abs(np.diff(distance, append=0)) <= _LENGTH_WITHIN * distance)
@@ -107,7 +125,7 @@ def _cut(launches: Launches, pattern: Table, anchors: Table) -> _Cut | None:
     typical = slice(start, start + period)
     if not launches.computes[typical].any():
         return None
-    known = np.isin(launches.tokens, launches.tokens[typical])
+    known = launches.occur_in(typical)
     cuts = _with_ends(_cuts(pattern, anchors, start, period), period, known, total - len(pattern))
     kept = 2 * np.diff(cuts) >= period  # set-up between two runs of steps may hold the pattern too
     lo, hi = cuts[:-1][kept], cuts[1:][kept]
@@ -115,7 +133,8 @@ def _cut(launches: Launches, pattern: Table, anchors: Table) -> _Cut | None:
     cover = float((launches.edges[hi] - launches.edges[lo])[like].sum() / launches.edges[-1])
     # The same kernel twice is no loop.
     enough = like.sum() >= (3 if period == 1 and not launches.replays[start] else 2)
-    return _Cut(lo, hi, like, typical, cover) if enough and cover >= _LEAST_COVER else None
+    by = total - len(pattern) + 1, int(regular[len(regular) // 2])
+    return _Cut(lo, hi, like, typical, cover, *by) if enough and cover >= _LEAST_COVER else None
 
 
 def _phase(launches: Launches, regular: Table, period: int) -> int:
@@ -193,7 +212,7 @@ def _are_layers(launches: Launches, cut: _Cut) -> bool:
     """One pass through a model has other kernels on both sides of its layers, with no wait between."""
     if _waits(launches, cut) or launches.placed[cut.typical].mean() > 0.5:
         return False
-    foreign = launches.computes & ~np.isin(launches.tokens, launches.tokens[cut.typical])
+    foreign = launches.computes & ~launches.occur_in(cut.typical)
     waits = np.flatnonzero(launches.waited) + 1
     first, last = cut.lo[cut.like][0], cut.hi[cut.like][-1]
     before = foreign[waits[waits <= first].max(initial=0) : first].any()

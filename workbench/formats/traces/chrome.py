@@ -234,8 +234,9 @@ def _is_telling(frame: str) -> bool:
 
 
 def _is_annotation(operator: str) -> bool:
+    """torch files these among its operators, and they would hide the real one."""
     return operator.startswith(
-        ("ProfilerStep", "Optimizer.", "Torch-Compiled Region", "TorchDynamo", "CompiledFunction")
+        ("ProfilerStep", "Optimizer.", "Torch-Compiled Region", "TorchDynamo", "record_param_comms", "CompiledFunction")
     ) and not operator.endswith("Backward")
 
 
