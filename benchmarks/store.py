@@ -62,7 +62,8 @@ def _filled(location: str, size: int) -> str:
         patterns = [rows.to_columns(run) | rows.summary_columns(run.summary) for run in real]
         copies = [
             patterns[n % len(patterns)]
-            | {"id": new_id(), "created_at": rows.now() - timedelta(minutes=n), "sweep": None}
+            | {"id": new_id(), "sweep": None}
+            | dict.fromkeys(("created_at", "added_at"), rows.now() - timedelta(minutes=n))
             for n in range(size - 1)
         ]
         with lab.store._database.writing() as connection:

@@ -126,16 +126,21 @@ def test_a_name_is_never_a_formula_in_csv(lab, name):
 HOSTILE = "\x1b[31m\x00\x07\x85\r\n\ufffe\u202e" + "😀" * 40
 
 
-def hostile_run(lab, make_run):
+def hostile_run(lab, make_run, repeats=1):
     """Every text that a file can bring, with what a terminal, XML or UTF-16 takes badly."""
     program = Program("( n").call("cudaLaunchKernel", [{"name": HOSTILE}]).do(")")
     (item,) = read_file(program.call("cudaGraphLaunch", [{"name": "a" + HOSTILE}]).chrome(), "trace")
-    events = [*item.events(), Source(HOSTILE, HOSTILE), Environment(HOSTILE), Samples(HOSTILE, HOSTILE * 1500, [1.0])]
+    events = [
+        *item.events(),
+        Source(HOSTILE, HOSTILE),
+        Environment(HOSTILE),
+        Samples(HOSTILE, HOSTILE * repeats, [1.0]),
+    ]
     return lab.runs.add(make_run(name=HOSTILE, label=HOSTILE, notes=HOSTILE, command=(HOSTILE,)), events, HOSTILE)
 
 
 def test_no_text_aborts_an_export_or_reaches_it_as_a_control_character(lab, make_run):
-    run = hostile_run(lab, make_run)
+    run = hostile_run(lab, make_run, repeats=1500)
     command = [sys.executable, "-m", "workbench", "export", run.id, "-f", "html", "-o", "-"]  # an abort ends a process
 
     report = subprocess.run(command, capture_output=True, check=True).stdout.decode()

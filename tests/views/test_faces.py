@@ -10,6 +10,7 @@ import streamlit as st
 from typer.testing import CliRunner
 
 import workbench
+from tests.formats.test_exports import hostile_run
 from tests.recorded import bundle
 from tests.ui import demos
 from tests.ui.driving import open_page, rerun, text
@@ -166,3 +167,21 @@ def test_a_sweep_with_no_graph_does_not_speak_of_one(lab, make_run):
 def test_only_the_caveats_that_apply_are_given(lab, name, applies):
     shown = repr(workbench.show(bundle(name)[0].run.id))
     assert ("its replay alone" in shown, "tracing stretches" in shown) == (applies, applies)
+
+
+def test_no_text_from_a_file_breaks_a_face(lab, make_run):
+    runs = [hostile_run(lab, make_run).id for _ in range(2)]
+    pages = [open_page(page, run=runs) for page in (links.RESULT, links.COMPARE, links.DEMOS, links.HISTORY)]
+    shown = [*map(text, pages[:3]), pages[3].dataframe[0].value.to_csv(), terminal("show", runs[0])]
+    shown += [terminal("compare", *runs), terminal("list"), repr(workbench.show(runs[0]))]
+    assert all("[31m" in each and "\x1b" not in each for each in shown)
+    st.cache_resource.clear()
+
+
+def test_a_narrow_terminal_parts_a_wide_table_and_folds_no_figure(lab, monkeypatch):
+    monkeypatch.setattr(console, "_PIPED_WIDTH", 80)
+    runs = [demos.whole(lab), demos.with_prologue(lab)]
+    shown = terminal("compare", *(run.id for run in runs))
+    (table, *_) = comparison_view(SideBySide(runs, lab.runs.compare([run.id for run in runs]))).blocks_of("times")
+    assert max(map(len, shown.splitlines())) <= 80
+    assert [cell for row in table.rows for cell in map(str, row) if cell not in shown] == []

@@ -38,6 +38,7 @@ class Table:
     head: Sequence[str]
     rows: Sequence[Sequence[Cell | str]]
     shown: int | None = None  # how many rows a long one shows. A page offers them all, to sort
+    keys: int = 0  # columns that name a row. With some, a terminal too narrow for the table parts it, and repeats them
 
     def columns(self) -> list[tuple[str, list[Cell]]]:
         cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows]

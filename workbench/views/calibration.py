@@ -76,4 +76,4 @@ def _errors(rows: Sequence[Calibrated], way: str) -> Table:
         note = METHOD_NOTES.get(row.method) if row.mode == "eager" else None
         method = Cell(row.method, strong=True, help=f"{note.includes} {note.believe}" if note else "")
         cells.append([method, time_cell(row.floor_us, strong=True), *(errors.get(us, Cell()) for us in spins_us)])
-    return Table((f"Method, {way}", "Floor", *(f"{us:g} µs" for us in spins_us)), cells)
+    return Table((f"Method, {way}", "Floor", *(f"{us:g} µs" for us in spins_us)), cells, keys=1)

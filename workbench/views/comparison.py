@@ -120,7 +120,7 @@ def _kernels(compared: SideBySide) -> Section:
         head += [f"{letter}: launches", f"{letter}: GPU time" + " (untrusted)" * untrusted]
     shown = max(_KERNELS_SHOWN, min(sum(kernel.differs for kernel in compared.comparison.kernels), 4 * _KERNELS_SHOWN))
     return Section(
-        "kernels", "Kernels in one call", [Text(_KERNELS, faint=True), Table(head, rows, shown)] if rows else []
+        "kernels", "Kernels in one call", [Text(_KERNELS, faint=True), Table(head, rows, shown, keys=1)] if rows else []
     )
 
 

@@ -10,6 +10,10 @@ from workbench.views.blocks import Block, Card, Cell, Chart, Fold, Section, Tabl
 from workbench.views.subject import Subject
 
 _ROWS_SHOWN = 40
+_EFFECTS = (
+    "Allocated is new memory, written is in-place writes to older tensors, aliased is results that are views of an "
+    "input, and live is the most that the call holds during that step."
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ def plan_blocks(regions: Regions, *, whole: bool = False, operators: bool = Fals
 
 
 def _entry(entry: Entry, approximate: bool, shown: int | None, operators: bool) -> list[Block]:
-    facts = [*([text.APPROXIMATE] if approximate else []), f"Key: {entry.key}", *entry.notes]
+    facts = [*([text.APPROXIMATE] if approximate else []), f"For calls with {entry.key}", *entry.notes]
     tone: Tone = "caution" if entry.reason else "info" if approximate else "good"
     card = Card(tone, title=text.verdict(entry, approximate), body=[Text(fact, faint=True) for fact in facts])
     if not (made := entry.plan) or not made.steps:
@@ -42,6 +46,7 @@ def _entry(entry: Entry, approximate: bool, shown: int | None, operators: bool) 
         card,
         Chart(PlanMap(made, entry.pool_bytes)),
         _steps(made, shown),
+        Text(_EFFECTS, faint=True),
         Text(f"{text.size(made.peak_bytes)} live at most; pool {text.size(entry.pool_bytes)}.", lead="Memory:"),
         Text(text.inputs(made).removeprefix("Inputs: "), lead="Inputs:"),
         Fold("Each input", [Table(("Tensor", "Kind", "Size", "Why"), inputs, shown)]),
@@ -92,4 +97,4 @@ def _cache(report: Report) -> list[Block]:
         for each in report.entries
     ]
     totals = Text(f"hits {report.hits:,}, misses {report.misses:,}, evictions {report.evictions:,}.", lead="Cache:")
-    return [totals, Table(("Key", "State", "Hits", "Replays", "Captures", "Graphs", "Pool"), rows, _ROWS_SHOWN)]
+    return [totals, Table(("Calls with", "State", "Hits", "Replays", "Captures", "Graphs", "Pool"), rows, _ROWS_SHOWN)]

@@ -54,7 +54,7 @@ def time_blocks(readings: Sequence[Reading], names: Mapping[str, str]) -> list[B
     baseline = f"Time ÷ {next(iter(names.values()))}'s"
     head = "Method", "Call", "Median", "vs eager", "With copies", "vs eager", baseline, "Middle half", "Samples", ""
     blocks: list[Block] = [
-        Table(head, rows),
+        Table(head, rows, keys=2),
         *(Text(note, faint=True) for note in [" ".join(_notes(readings))] if note),
     ]
     if len(readings) > 1:

@@ -3,12 +3,13 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import assert_never
 
 import rich.table
 import rich.text
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.padding import Padding
 
 from workbench.records.text import printable
@@ -32,6 +33,7 @@ from workbench.views.blocks import (
 
 _COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "caution": "yellow", "info": "cyan", "plain": ""}
 _UNWRAPPED = 100_000
+_Column = tuple[str, list[Cell]]
 
 
 def plain(text: object, style: str = "") -> rich.text.Text:
@@ -44,7 +46,7 @@ def table(*headings: str, right: Sequence[bool] = ()) -> rich.table.Table:
     )
     for heading, flush in zip(headings, right or [False] * len(headings), strict=True):
         result.add_column(
-            plain(heading), justify="right" if flush else "left", overflow="fold", no_wrap=heading == "Id"
+            plain(heading), justify="right" if flush else "left", overflow="fold", no_wrap=flush or heading == "Id"
         )
     return result
 
@@ -114,14 +116,42 @@ def _card(card: Card) -> Iterator[RenderableType]:
 
 
 def _table(block: Table) -> Iterator[RenderableType]:
-    if columns := block.columns():
-        right = [any(cell.number is not None for cell in cells) for _, cells in columns]
-        result = table(*(name for name, _ in columns), right=right)
-        for row in zip(*(map(_cell, cells[: block.shown]) for _, cells in columns), strict=True):
-            result.add_row(*row)
-        yield result
+    if columns := [(name, cells[: block.shown]) for name, cells in block.columns()]:
+        yield _Fitted(columns, block.keys)
     if block.left_out:
         yield plain(block.left_out, "dim")
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """Rich would fit a table to a narrow terminal by folding each cell, numbers too."""
+
+    columns: list[_Column]
+    keys: int
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        keys, parts = self.columns[: self.keys], list[list[_Column]]([[]])
+        for column in self.columns[self.keys :]:
+            if keys and parts[-1] and _width([*keys, *parts[-1], column]) > options.max_width:
+                parts.append([])
+            parts[-1].append(column)
+        for index, part in enumerate(parts):
+            yield from [""] * bool(index)
+            yield _drawn([*keys, *part], self.keys if index else 0)
+
+
+def _width(columns: Sequence[_Column]) -> int:
+    return sum(max(len(name), *(len(str(cell)) for cell in cells)) + 2 for name, cells in columns) - 1
+
+
+def _drawn(columns: Sequence[_Column], repeated: int) -> rich.table.Table:
+    """Without a row that has only what is repeated from an earlier part."""
+    right = [any(cell.number is not None for cell in cells) for _, cells in columns]
+    result = table(*(name for name, _ in columns), right=right)
+    for row in zip(*(map(_cell, cells) for _, cells in columns), strict=True):
+        if any(cell.plain for cell in row[repeated:]):
+            result.add_row(*row)
+    return result
 
 
 def _cell(cell: Cell) -> rich.text.Text:
