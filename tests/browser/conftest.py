@@ -1,7 +1,6 @@
 """A real server, started as a user starts it, and Chromium to look at it."""
 
 import contextlib
-import os
 import re
 
 import pytest
@@ -11,7 +10,7 @@ from benchmarks.serving import CHROMIUM, serving
 from tests.ui.driving import APP
 from workbench.lab import Lab
 
-_PATIENCE_MS = int(os.environ.get("WORKBENCH_TEST_PATIENCE_MS", 60_000))  # it ends a test gone wrong
+_PATIENCE_MS = 60_000  # it only ends a test that has already gone wrong
 
 
 @contextlib.contextmanager
