@@ -180,3 +180,21 @@ def test_no_step_reaches_from_one_window_to_the_next():
         loop.sleep(1_000_000)
     profile = profile_of(loop, facts=windows)
     assert (profile.summary().count, profile.main.measured.time_us.max()) == (6, 270)
+
+
+@pytest.mark.parametrize("set_up", [[], ["init"]])
+def test_a_loop_whose_only_wait_is_the_copy_of_its_input_keeps_its_last_step(set_up):
+    loop = Loop().kernels(set_up)
+    for _ in range(5):
+        loop.upload().kernels(model())
+    assert profile_of(loop.sync()).summary().count == 5
+
+
+@pytest.mark.parametrize(
+    "tuned", [["flush", "candidate"] * 300, [a + b for a in "abcdefghijklmnop" for b in "qrstuvwxyz"]]
+)
+def test_a_short_loop_after_a_long_set_up_is_found(tuned):
+    loop = Loop().kernels(tuned).sync()
+    for _ in range(6):
+        loop.kernels("abcd").item()
+    assert sizes(profile_of(loop))[0] == [5] * 6

@@ -109,6 +109,14 @@ def test_without_that_evidence_there_is_no_verdict(kernels):
     assert column(recording, "operator") == ["", ""]
 
 
+def test_a_captured_copy_that_leaves_no_record_does_not_prevent_the_join():
+    program = Program("( n").call("cudaMemcpyAsync").do("n )").call("cudaGraphInstantiate")
+
+    _, summary = read(saved(program, kernels=["first", "second"]), saved(Program("G"), later_us=9000))
+
+    assert summary.verdict == "no-fault-seen"
+
+
 def test_another_ranks_capture_is_not_this_ranks():
     program, extra = capture_of()
     capture = saved(program, rank=0, extra=extra, kernels=["first", "second"])

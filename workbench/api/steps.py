@@ -55,7 +55,7 @@ def compared_frames(comparison: Comparison) -> tuple[pd.DataFrame, pd.DataFrame]
     changes = [
         (kind.title, by, each.name, each.in_graph, each.change_us, *each.time_us)
         for kind in comparison.steps
-        for by, found in (("kernel", kind.kernels), ("operator", kind.operators))
+        for by, found in (("kernel", kind.kernels), ("operator", kind.operators), ("line", kind.lines))
         for each in found
     ]
     head = ["kind", "by", "name", "in_graph", "change_us", *comparison.runs]

@@ -27,7 +27,7 @@ def step_blocks(compared: Sequence[StepComparison], names: Mapping[str, str], le
             not blocks
         ) + f" No step can be told in {', '.join(whole)}: that is the whole recording." * bool(whole)
         blocks += [Text(note.strip(), lead=lead, faint=True), Chart(_shares(each, names)), _times(each, names)]
-        tables = {"Kernel": each.kernels, "Operator": each.operators}
+        tables = {"Kernel": each.kernels, "Operator": each.operators, "Line": [] if each.operators else each.lines}
         blocks += [_changes(title, changes, letters) for title, changes in tables.items() if changes]
     return blocks
 
@@ -67,7 +67,7 @@ def _busier(ratio: Cell) -> Cell:
 def _changes(title: str, changes: Sequence[Change], letters: Sequence[str]) -> Table:
     rows = [
         [
-            Cell(each.name),
+            Cell(each.name or "not known"),
             Cell("in a graph" if each.in_graph else "outside"),
             *(
                 cell

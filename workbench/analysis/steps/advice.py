@@ -47,6 +47,8 @@ def _idle(kind: Kind, blocking: Sequence[Blocker]) -> Iterator[tuple[float, str]
             where = "" if cause in (Cause.DISPATCH, Cause.UNRECORDED) else f", most of all {where} {_named(worst)}"
             if len(kind.steps) == 1 and worst.span_ns[1] - worst.span_ns[0] > 500 * kind.time_us:
                 remedy = _ONE_STALL
+            elif cause == Cause.OTHER_CODE and any(each.what == "changing shape" for each in blocking):
+                remedy += " Shapes change too, and cuDNN or a compiler may be planning anew for each."
             yield idle[cause], f"For {duration(idle[cause])} {CAUSES[cause]}{where}. {remedy}"
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
 
 import msgspec
 import numpy as np
@@ -10,12 +9,13 @@ import numpy as np
 from workbench.analysis.statistics import Ratio, ratio
 from workbench.analysis.steps.measuring import Kind
 from workbench.analysis.steps.profile import Profile
-from workbench.analysis.steps.ranking import groupings, labels
+from workbench.analysis.steps.ranking import By, groupings, labels
 from workbench.analysis.timings import timing
 from workbench.records.events import Samples
 
 _MOST_ROWS = 200
 _SAME_KERNELS = 0.8
+_GROUPINGS: tuple[By, ...] = "kernel", "operator", "line"
 _Key = tuple[str, bool]
 
 
@@ -46,6 +46,7 @@ class StepComparison(msgspec.Struct, frozen=True):
     times: list[StepTimes]
     kernels: list[Change]
     operators: list[Change]
+    lines: list[Change]
 
 
 def compare_steps(ids: Sequence[str], profiles: Sequence[Profile], trusted: Sequence[bool]) -> list[StepComparison]:
@@ -61,12 +62,9 @@ def compare_steps(ids: Sequence[str], profiles: Sequence[Profile], trusted: Sequ
                 _times(run, kind, own[index] if at and sound and trusted[0] else None)
                 for at, (run, kind, sound) in enumerate(pairs)
             ]
-            named = all("operator" in groupings(kind) for _, kind, _ in pairs)
-            found.append(
-                StepComparison(
-                    own[index].title, times, _changes(kinds, "kernel"), _changes(kinds, "operator") if named else []
-                )
-            )
+            known = set.intersection(*(set(groupings(kind)) for _, kind, _ in pairs)) | {"kernel"}
+            changes = (_changes(kinds, by) if by in known else [] for by in _GROUPINGS)
+            found.append(StepComparison(own[index].title, times, *changes))
     return found
 
 
@@ -108,7 +106,7 @@ def _times(run: str, kind: Kind, baseline: Kind | None) -> StepTimes:
     return StepTimes(run, steps, kind.time_us, kind.busy_us, kind.outside_us, kind.idle_us, against)
 
 
-def _changes(kinds: Sequence[Kind | None], by: Literal["kernel", "operator"]) -> list[Change]:
+def _changes(kinds: Sequence[Kind | None], by: By) -> list[Change]:
     tables = [_table(kind, by) if kind else None for kind in kinds]
     changes = []
     for key in dict.fromkeys(key for table in tables for key in table or ()):
@@ -125,7 +123,7 @@ def _changes(kinds: Sequence[Kind | None], by: Literal["kernel", "operator"]) ->
     return sorted(changes, key=lambda each: (-abs(net_us[each.name]), each.name, each.in_graph))[:_MOST_ROWS]
 
 
-def _table(kind: Kind, by: Literal["kernel", "operator"]) -> dict[_Key, tuple[float, float]]:
+def _table(kind: Kind, by: By) -> dict[_Key, tuple[float, float]]:
     """Launches and time in a step: medians, or means for what only some steps launch."""
     work, (at, step) = kind.work, kind.positions()
     steps = 1 if kind.measured.found.whole else len(kind.steps)

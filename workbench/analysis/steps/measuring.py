@@ -58,6 +58,10 @@ class Measured:
         found = self.found
         since = found.lo >= np.searchsorted(self.work.launched_ns, max(self.work.captures, default=(0, 0))[0])
         weights = (found.hi - found.lo) * (since if self.work.captures and since.sum() > 1 else 1)
+        last = found.kind == found.kind[-1]
+        if last.sum() > 2:  # smaller steps that were all over before these began are set-up, such as autotuning
+            sizes, before = found.hi - found.lo, ~np.isin(found.kind, found.kind[np.argmax(last) :])
+            weights = weights * ~(before & (sizes < np.median(sizes[last])))
         totals = np.bincount(found.kind, weights) + np.bincount(found.kind) / (len(found.lo) + 1)
         return [Kind(self, np.flatnonzero(found.kind == kind)) for kind in np.argsort(-totals) if totals[kind]]
 

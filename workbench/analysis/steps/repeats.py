@@ -15,6 +15,7 @@ from workbench.records.tables import Table
 
 _PATTERN_LENGTHS = (1, 4, 32)
 _SAMPLE = 1 << 17  # in a long sequence the pattern is chosen on so many launches, and then cuts them all
+_LEAST_TAIL = 6
 _TRIED = 5  # of the rarest patterns, and as many of the most even
 _LENGTH_WITHIN = 0.1
 _SHARED = 0.8
@@ -64,7 +65,26 @@ def find_repeats(launches: Launches) -> tuple[Table, Table]:
         pattern = _patterns(launches, [found.length])[found.length]
         chosen = _cut(launches, pattern, np.flatnonzero(pattern == pattern[first + found.anchor]))
     chosen = chosen or _best(launches)
-    return (chosen.lo, chosen.hi) if chosen else (np.zeros(0, int), np.zeros(0, int))
+    cuts = np.stack((chosen.lo, chosen.hi)) if chosen else np.zeros((2, 0), int)
+    lo, hi = np.concatenate((cuts, _last_loop(launches, int(cuts.max(initial=0)))), axis=1)
+    return lo, hi
+
+
+def _last_loop(launches: Launches, first: int) -> Table:
+    """Set-up, such as a compiler's autotuning, may outnumber the loop after it. So ever shorter ends are tried. Only
+    steps that wait count there, since the end of one pass through a model is layers."""
+    total = len(launches.tokens)
+    while total - first >= _LEAST_TAIL:
+        part = launches.part(first, total)
+        if (
+            (cut := _best(part))
+            and _waits(part, cut)
+            and cut.like.sum() >= 3
+            and cut.hi[-1] + cut.period > total - first
+        ):
+            return np.asarray(first + np.stack((cut.lo, cut.hi)))
+        first += (total - first + 1) // 2
+    return np.zeros((2, 0), int)
 
 
 def _best(launches: Launches) -> _Cut | None:
@@ -127,6 +147,8 @@ def _cut(launches: Launches, pattern: Table, anchors: Table) -> _Cut | None:
         return None
     known = launches.occur_in(typical)
     cuts = _with_ends(_cuts(pattern, anchors, start, period), period, known, total - len(pattern))
+    if 0 < (left := total - cuts[-1]) < period and not launches.computes[start + left : start + period].any():
+        cuts = np.append(cuts, total)  # the last step lacks only the copy of the next one's input
     kept = 2 * np.diff(cuts) >= period  # set-up between two runs of steps may hold the pattern too
     lo, hi = cuts[:-1][kept], cuts[1:][kept]
     like = (np.abs(hi - lo - period) <= _LENGTH_WITHIN * period) & (sums(known, lo, hi) >= _SHARED * (hi - lo))
@@ -144,6 +166,8 @@ def _phase(launches: Launches, regular: Table, period: int) -> int:
     began = int(breaks[breaks < first].max(initial=-1)) + 1
     ended = int(breaks[breaks >= last].min(initial=len(tokens) - period)) + period
     by_start, by_end = (began - first) % period, (ended - last) % period
+    if by_start == by_end and not began and not launches.computes[0]:  # a step begins with the copy of its input
+        return by_start
     middle = int(regular[len(regular) // 2])
     after_waits = (np.flatnonzero(launches.waited[middle : middle + period]) + 1) % period
     if len(after_waits) and (len(regular) > 1 or middle + period < len(tokens)):

@@ -38,7 +38,10 @@ def join_replays(trace: Trace, apart: Column) -> Column:
     for own in (
         np.split(captured, 1 + np.flatnonzero(np.diff(accounting.call_capture[captured]))) if len(captured) else ()
     ):
+        kernels = own[calls["kind"][own] == CallKind.LAUNCH]
         by_length[int(calls["process"][own[0]]), len(own)].append(own)
+        if 0 < len(kernels) < len(own):  # some profilers record no copy or memset within a replay
+            by_length[int(calls["process"][own[0]]), len(kernels)].append(kernels)
     matcher = _Matcher(trace, rows(ops, accounting.op_role == Role.EAGER))
 
     replayed = np.flatnonzero((accounting.op_role == Role.IN_GRAPH) & (accounting.op_call >= 0))
