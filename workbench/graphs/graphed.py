@@ -6,9 +6,12 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
+import torch
+
 from workbench.graphs.build.attempt import Surround
 from workbench.graphs.cache import Cache
 from workbench.graphs.cuda.backend import Backend
+from workbench.graphs.cuda.versions import too_old
 from workbench.graphs.entry import CacheEntry
 from workbench.graphs.errors import Refusal, warn
 from workbench.graphs.optrace.eager_functions import active
@@ -102,6 +105,9 @@ class Graphed(Proxy):
         return explain(self.report())
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+        if self._keys is None and (problem := too_old(torch.__version__)):
+            warn(f"{problem.rstrip('.')}; until then every call is eager.")
+            return None
         self._keys = self._keys or Keys(self.__wrapped__, self.policy)
         try:
             call = self._keys.call(args, kwargs)

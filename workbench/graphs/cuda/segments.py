@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import warnings
-import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,11 +11,11 @@ import torch
 
 from workbench.graphs.cuda.capture import end_capture, no_collection
 from workbench.graphs.cuda.folded import Folding, folding_problem, ordinary_replay
+from workbench.graphs.cuda.philox import begin_drawing
+from workbench.graphs.cuda.streams import CaptureStream
 
 # How a graph gets its random numbers. One that draws none has no prologue to fold, and is spared the self-test.
 Randomness = Literal["none", "folded", "ordinary"]
-# Streams, each with the pool of its cuBLAS workspace. Torch remembers both for good, so they are used again.
-_idle: dict[int, list[tuple[int, Any]]] = defaultdict(list)
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,7 @@ class SegmentCapturer:
     """Captures segments, one after another, into one pool and on one stream of its own."""
 
     surround: Callable[[], Any] = contextlib.nullcontext  # entered round each session
+    catches_default_stream = True  # a launch there is then an error, in every thread
 
     def __init__(
         self, device: torch.device, *, randomness: Randomness, beside: "SegmentCapturer | None" = None
@@ -48,36 +47,18 @@ class SegmentCapturer:
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: list[torch.cuda.CUDAGraph] = []  # empty ones too: the pool lasts only while a graph holds it
         self._open: torch.cuda.CUDAGraph | None = None
-        idle = _idle[device.index]
-        own: tuple[int, Any] = idle.pop() if idle else (self._new_stream(), torch.cuda.graph_pool_handle())
-        self._raw, self._lasting = own
-        weakref.finalize(self, idle.append, own)
-        self._stream = torch.cuda.ExternalStream(self._raw, device)
+        self._stream = CaptureStream(device)
+        self._raw, self._draws = self._stream.raw, randomness != "none"
         self._callers = self._last = torch.cuda.current_stream(device)
 
-    def _new_stream(self) -> int:
-        """A blocking stream: while it captures, a launch on the default stream is an error, not a silent drop."""
-        with torch.cuda.device(self._device):
-            error, stream = self._driver.cuStreamCreate(0)
-        if error:
-            raise RuntimeError(f"cuStreamCreate failed: {error!r}")
-        return int(stream)
-
     def reserve_workspace(self, dtype: torch.dtype) -> None:
-        """cuBLAS keeps a workspace for each stream, and graphs point into it. In our pool it would outlast us and pin
-        the pool. In the common one, torch.compile would free it under us. So it gets a pool that is never released.
-
-        `dtype` is one that the model multiplies in, since the kernels of another would have to be loaded first.
-        """
-        with torch.cuda.stream(self._stream):
+        """`dtype` is one that the model multiplies in, since the kernels of another would have to be loaded first."""
+        with torch.cuda.stream(self._stream.stream):
             square = torch.zeros(16, 16, dtype=dtype, device=self._device)
             results = torch.empty_like(square)
-            torch._C._cuda_beginAllocateCurrentStreamToPool(self._device.index, self._lasting)
-            try:
+            with self._stream.allocating_workspace():
                 torch.mm(square, square, out=results)
                 torch.addmm(square[0], square, square, out=results)  # cuBLASLt has one of its own
-            finally:
-                torch._C._cuda_endAllocateToPool(self._device.index, self._lasting)
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
@@ -93,13 +74,15 @@ class SegmentCapturer:
     def begin(self) -> None:
         graph = torch.cuda.CUDAGraph(keep_graph=True)
         torch.cuda.synchronize()  # beginning overwrites the seed and offset that a running segment reads
-        torch.cuda.set_stream(self._stream)
+        torch.cuda.set_stream(self._stream.stream)
         begin = functools.partial(graph.capture_begin, self._pool, "thread_local")
         self._open = graph
         if self._folding:
-            self._folding.begin(begin)
+            self._folding.begin(begin, draws=self._draws)
         else:
-            begin()
+            begin_drawing(torch.cuda.default_generators[self._device.index], begin)
+        if self.catches_default_stream:
+            self._stream.arm()
 
     def run(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """One operator, into the open segment."""
@@ -124,6 +107,7 @@ class SegmentCapturer:
     def end(self, *, run: bool) -> Segment:
         graph = self._open
         assert graph is not None
+        self._stream.disarm()
         increment = self._folding.fold() if self._folding and self._folds else 0
         with warnings.catch_warnings(action="ignore"):  # that the graph is empty
             graph.capture_end()
@@ -150,7 +134,9 @@ class SegmentCapturer:
         if (graph := self._open) is None:
             return
         driver = self._driver
-        torch.cuda.set_stream(self._stream)
+        torch.cuda.set_stream(self._stream.stream)
+        with contextlib.suppress(RuntimeError):
+            self._stream.disarm()
         error, spoiled = driver.cuStreamEndCapture(self._raw)
         if not error:
             driver.cuGraphDestroy(spoiled)
