@@ -1,9 +1,9 @@
 """One way to graph one model, in a process of its own, for `benchmarks.transform`.
 
-It builds the model, prints a line, and waits for one. Then it makes one eager call, gets ready, and prints its times.
+It builds the model, prints a line, and waits for one. Then it makes one eager call, gets ready, and prints the time
+that getting ready took.
 """
 
-import json
 import runpy
 import statistics
 import sys
@@ -18,7 +18,7 @@ from workbench.graphs import Graphed
 from workbench.graphs.cuda.capture import capture
 
 ROUNDS = 15
-BUILT, TIMES = "built", "times "  # they start the two lines that are not a library's
+BUILT, READY = "built", "ready "  # they start the two lines that are not a library's
 Work = Callable[[], object]
 
 
@@ -66,45 +66,31 @@ def by_hand(step: Any, x: torch.Tensor) -> Work:
     return lambda: (static.copy_(x), graph.replay(), output.clone())
 
 
-def getting_ready(way: str, step: Any, x: torch.Tensor) -> Any:
-    if way == "hand":
-        made = by_hand(step, x)
-        made()
-    elif way == "graphed":
-        made = ready(step, x)
-    else:
-        made = torch.compile(step, mode="reduce-overhead")
-        for _ in range(3):  # warm up, record, replay
-            made(x)
-    return made
-
-
-def per_call_us(way: str, model: str, step: Any, x: torch.Tensor, made: Any) -> dict[str, float]:
-    if way == "graphed":
-        return back_to_back_us(50, hand=by_hand(step, x), graphed=lambda: made(x))
-    plain = ready(step, x)
-    works: dict[str, Work] = {"overhead": lambda: made(x).clone(), "graphed": lambda: plain(x)}
-    if model == "resnet50":
-        compiled = torch.compile(step)
-        both = ready(compiled, x)
-        works |= {"both": lambda: both(x), "hand": by_hand(compiled, x)}
-    return latency_us(**works)
-
-
-def main(way: str, model: str, then: str) -> None:
+def build(model: str) -> tuple[Any, torch.Tensor]:
     step, (x,) = runpy.run_path(str(Path(__file__).parents[1] / f"experiments/models/{model}.py"))["build"]()
+    return step, x
+
+
+def get_ready(way: str, step: Any, x: torch.Tensor) -> None:
+    if way == "graphed":
+        ready(step, x)
+    elif way == "overhead":
+        compiled = torch.compile(step, mode="reduce-overhead")
+        for _ in range(3):  # warm up, record, replay
+            compiled(x)
+    else:
+        by_hand(step, x)()
+        torch.compile(lambda x: x.sin() + 1)(x)
+
+
+def main(way: str, model: str) -> None:
+    step, x = build(model)
     torch.cuda.synchronize()
     print(BUILT, flush=True)
-    if not sys.stdin.readline():
-        return
-    made = []
-    with torch.no_grad():
-        result = {"first_s": seconds(lambda: step(x))}
-        result["ready_s"] = seconds(lambda: made.append(getting_ready(way, step, x)))
-        result |= per_call_us(way, model, step, x, made[0]) if then == "per-call" else {}
-    if then == "compile":
-        torch.compile(lambda x: x.sin() + 1)(x)
-    print(TIMES + json.dumps(result), flush=True)
+    if sys.stdin.readline():
+        with torch.no_grad():
+            step(x)
+            print(f"{READY}{seconds(lambda: get_ready(way, step, x))}", flush=True)
 
 
 if __name__ == "__main__":

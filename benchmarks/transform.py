@@ -1,89 +1,29 @@
-"""The transform's speed targets, each a ratio within one run on a GPU: python -m benchmarks.transform
+"""The transform's speed targets, each a ratio within one run on a GPU: python -m benchmarks.transform [PART...]
 
-Time until ready is taken in fresh processes, which import side by side and then take turns. Inductor's and Triton's
-caches are always empty. The driver has a cache too, in which cuDNN keeps the attention kernels that it compiles at
-their first use. Each contender runs with that one empty, and again with what it left there.
-
-The model's first eager call loads cuBLAS and cuDNN, whatever follows it. The target is held from the end of that call
-with every cache empty, and from its start with the driver's cache filled. From its start with every cache empty the
-ratio has no target, and is printed beside that of a graph by hand, which waits for the same kernels.
+calls     Graphed against a graph captured by hand
+compiled  against torch.compile's reduce-overhead
+folded    folded replay against torch's own
+ready     time until ready, from the end of one eager call, with Inductor's, Triton's and the driver's caches empty
 """
 
-import json
+import dataclasses
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 
-from benchmarks.contender import BUILT, TIMES, back_to_back_us
+from benchmarks.contender import BUILT, READY, back_to_back_us, build, by_hand, latency_us, ready
 from workbench.graphs import FoldedGraph
 from workbench.graphs.cuda.capture import capture
 
 MODELS = {"resnet50": "ResNet-50", "gpt2": "GPT-2"}
-Times = dict[str, float]
-
-
-class Turn(NamedTuple):
-    way: str
-    driver_cache: str
-    folder: str  # of that cache
-    then: str = "stop"
-
-
 # The first turn only brings libraries and compilers in from the disk. Ours are short, so the median of three counts.
-TURNS = [
-    Turn("hand", "unread", "a", "compile"),
-    Turn("hand", "empty", "b"),
-    Turn("graphed", "empty", "c", "per-call"),
-    *(Turn("graphed", "empty", folder) for folder in "de"),
-    *(Turn("graphed", "filled", folder) for folder in "cde"),
-    Turn("overhead", "empty", "f"),
-    Turn("overhead", "filled", "f", "per-call"),
-]
-
-
-def measure_folded() -> dict[str, float]:
-    x = torch.randn(1024, device="cuda")
-
-    def work() -> torch.Tensor:
-        return torch.nn.functional.dropout(x, 0.5)
-
-    work()
-    (graph, _outputs), folded = capture(work), FoldedGraph(work)
-    return back_to_back_us(5000, replay=graph.replay, folded=folded.replay)
-
-
-def heard(child: subprocess.Popen[str], start: str) -> str:
-    """The rest of the child's next line that starts so."""
-    for line in child.stdout:
-        if line.startswith(start):
-            return line.removeprefix(start)
-    sys.exit(f"{' '.join(child.args[2:])} failed, with the error above.")
-
-
-def measure_model(model: str, scratch: str) -> dict[tuple[str, str], Times]:
-    children, samples = [], defaultdict(lambda: defaultdict(list))
-    for number, turn in enumerate(TURNS):
-        caches = {name: f"{scratch}/{number}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
-        caches |= {"CUDA_CACHE_PATH": f"{scratch}/{turn.folder}", "CUDA_CACHE_DISABLE": "0"}
-        command = [sys.executable, "-m", "benchmarks.contender", turn.way, model, turn.then]
-        children.append(subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | caches))
-    for child in children:
-        heard(child, BUILT)
-    for turn, child in zip(TURNS, children, strict=True):
-        print(file=child.stdin, flush=True)
-        times = json.loads(heard(child, TIMES))
-        child.communicate()
-        print(model, turn.way, turn.driver_cache, {name: round(t, 3) for name, t in times.items()}, file=sys.stderr)
-        for name, value in (times | {"whole_s": times["first_s"] + times["ready_s"]}).items():
-            samples[turn.way, turn.driver_cache][name].append(value)
-    return {key: {name: statistics.median(each) for name, each in own.items()} for key, own in samples.items()}
+TURNS = ("load", "graphed", "graphed", "graphed", "overhead")
+CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
 def row(what: str, ours: float, theirs: float, unit: str, *, least: float | None = None, most: float = 0) -> bool:
@@ -96,40 +36,99 @@ def row(what: str, ours: float, theirs: float, unit: str, *, least: float | None
     return met
 
 
-def ready_rows(name: str, times: dict[tuple[str, str], Times]) -> Iterator[bool]:
-    print(f"{name}: ready sooner than reduce-overhead")
-    for what, way, cache, span, least in (
-        ("after one eager call, every cache empty", "graphed", "empty", "ready_s", 10),
-        ("  by hand", "hand", "empty", "ready_s", 0),
-        ("with that call, the driver's cache filled", "graphed", "filled", "whole_s", 10),
-        ("with that call, every cache empty", "graphed", "empty", "whole_s", 0),
-        ("  by hand", "hand", "empty", "whole_s", 0),
-    ):
-        yield row(f"  {what}", times[way, cache][span], times["overhead", cache][span], "s", least=least)
+def calls() -> Iterator[bool]:
+    for model, name in MODELS.items():
+        step, x = build(model)
+        fast = ready(step, x)
+        us = back_to_back_us(50, hand=by_hand(step, x), graphed=lambda: fast(x))  # noqa: B023
+        yield row(f"{name}: Graphed ÷ by hand, back to back", us["graphed"], us["hand"], "µs", most=1.05)
 
 
-def per_call_rows(name: str, ours: Times, theirs: Times) -> Iterator[bool]:
-    yield row(f"{name}: Graphed ÷ by hand, back to back", ours["graphed"], ours["hand"], "µs", most=1.05)
-    yield row(f"{name}: Graphed alone ÷ reduce-overhead, latency", theirs["graphed"], theirs["overhead"], "µs")
-    if "both" in theirs:
-        what = f"{name}: Graphed(torch.compile)"
-        yield row(f"{what} under reduce-overhead", theirs["both"], theirs["overhead"], "µs", least=1.2)
-        yield row(f"{what} ÷ by hand, latency", theirs["both"], theirs["hand"], "µs")
+def compiled() -> Iterator[bool]:
+    for model, name in MODELS.items():
+        us = against_reduce_overhead(*build(model), both=model == "resnet50")
+        yield row(f"{name}: Graphed alone ÷ reduce-overhead, latency", us["graphed"], us["overhead"], "µs")
+        if "both" in us:
+            what = f"{name}: Graphed(torch.compile)"
+            yield row(f"{what} under reduce-overhead", us["both"], us["overhead"], "µs", least=1.2)
+            yield row("  if its launch waited for the checks", us["waiting"], us["overhead"], "µs", least=0)
+            yield row(f"{what} ÷ by hand, latency", us["both"], us["hand"], "µs")
 
 
-def main() -> int:
+def against_reduce_overhead(step, x, *, both: bool) -> dict[str, float]:
+    overhead = torch.compile(step, mode="reduce-overhead")
+    for _ in range(3):  # warm up, record, replay
+        overhead(x)
+    plain = ready(step, x)
+    works = {"overhead": lambda: overhead(x).clone(), "graphed": lambda: plain(x)}
+    if both:
+        fused = torch.compile(step)
+        early, waiting = ready(fused, x), ready(fused, x)
+        (entry,) = waiting.cache.entries.values()
+        entry.state = dataclasses.replace(entry.state, discardable=False)
+        works |= {"both": lambda: early(x), "waiting": lambda: waiting(x), "hand": by_hand(fused, x)}
+    return latency_us(**works)
+
+
+def folded() -> Iterator[bool]:
+    x = torch.randn(1024, device="cuda")
+
+    def work() -> torch.Tensor:
+        return torch.nn.functional.dropout(x, 0.5)
+
+    work()
+    (graph, _outputs), ours = capture(work), FoldedGraph(work)
+    us = back_to_back_us(5000, replay=graph.replay, folded=ours.replay)
+    yield row("Folded replay, faster than torch's", us["folded"], us["replay"], "µs", least=2.5)
+
+
+def until_ready() -> Iterator[bool]:
+    """Fresh processes, which import side by side and then take turns."""
+    with tempfile.TemporaryDirectory() as scratch:
+        children = {
+            model: [start(way, model, f"{scratch}/{model}{n}") for n, way in enumerate(TURNS)] for model in MODELS
+        }
+        for child in (child for each in children.values() for child in each):
+            heard(child, BUILT)
+        for model, name in MODELS.items():
+            _, *ours, theirs = map(take_turn, children[model])
+            yield row(f"{name}: ready sooner than reduce-overhead", statistics.median(ours), theirs, "s", least=10)
+
+
+def start(way: str, model: str, folder: str) -> subprocess.Popen[str]:
+    caches = {name: f"{folder}/{name}" for name in CACHES} | {"CUDA_CACHE_DISABLE": "0"}
+    command = [sys.executable, "-m", "benchmarks.contender", way, model]
+    return subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | caches)
+
+
+def take_turn(child: subprocess.Popen[str]) -> float:
+    print(file=child.stdin, flush=True)
+    seconds = float(heard(child, READY))
+    child.communicate()
+    return seconds
+
+
+def heard(child: subprocess.Popen[str], start: str) -> str:
+    """The rest of the child's next line that starts so."""
+    for line in child.stdout:
+        if line.startswith(start):
+            return line.removeprefix(start)
+    sys.exit(f"{' '.join(child.args[2:])} failed, with the error above.")
+
+
+PARTS = {"calls": calls, "compiled": compiled, "folded": folded, "ready": until_ready}
+
+
+def main(*parts: str) -> int:
+    if unknown := [part for part in parts if part not in PARTS]:
+        sys.exit(f"There is no part {unknown[0]!r}. Choose from {', '.join(PARTS)}.")
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a GPU.")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    met = []
-    for model, name in MODELS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            times = measure_model(model, scratch)
-        met += [*ready_rows(name, times), *per_call_rows(name, times["graphed", "empty"], times["overhead", "filled"])]
-    folded = measure_folded()
-    met.append(row("Folded replay, faster than torch's", folded["folded"], folded["replay"], "µs", least=2.5))
+    with torch.no_grad():
+        met = [each for part in parts or PARTS for each in PARTS[part]()]
     return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

@@ -3,6 +3,7 @@
 import gc
 import random
 import runpy
+import threading
 
 import pytest
 import torch
@@ -201,6 +202,34 @@ def test_compiled_code_is_launched_early_only_if_it_writes_no_state(writes, mode
     with torch._inductor.config.patch(compile_threads=1), mode():
         fast = settled(Graphed(torch.compile(step)), torch.zeros(16, device="cuda"))
     assert launches_early(fast) != writes
+
+
+def test_a_compiled_table_that_is_outgrown_is_never_indexed():
+    table = nn.Embedding(8, 4).cuda().requires_grad_(False)
+    with torch._inductor.config.patch(compile_threads=1):
+        fast = Graphed(torch.compile(lambda time: table(time.long()), dynamic=False))
+        assert not launches_early(settled(fast, torch.full((1,), 3.0, device="cuda")))
+        table.weight = nn.Parameter(torch.randn(32, 4, device="cuda"), requires_grad=False)
+        assert torch.equal(fast(torch.full((1,), 20.0, device="cuda"))[0], table.weight[20])
+
+
+def test_another_thread_may_use_the_default_stream_during_a_capture():
+    count, stop, errors = torch.zeros((), device="cuda"), threading.Event(), []
+
+    def busy():
+        try:
+            while not stop.wait(1e-4):
+                count.add_(1)
+        except RuntimeError as error:
+            errors.append(error)
+
+    (thread := threading.Thread(target=busy)).start()
+    try:
+        against_eager(lambda: nn.Sequential(*[nn.Tanh()] * 50), normal("cuda", 8))
+    finally:
+        stop.set()
+        thread.join()
+    assert not errors
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,10 @@ def test_a_capture_that_the_transform_throws_away_is_no_fault():
     assert "default one" in run["findings"][0]["message"]
 
 
-def test_a_fault_that_the_transform_cannot_see_still_shows():
-    code, verdict, codes, _ = checked("faults/late_branch", "regions")
-    assert (code, verdict, "wrong-output" in codes) == (1, "unsound", True)
+def test_a_branch_that_comes_late_keeps_the_step_eager():
+    code, _, codes, run = checked("faults/late_branch", "regions")
+    assert (code, codes) == (0, ["stayed-eager"])
+    assert "changes what it also reads" in run["findings"][0]["message"]
 
 
 def test_a_plan_on_the_gpu_is_captured():

@@ -6,7 +6,6 @@ from torch import nn
 
 from tests.graphs.twins import same_story, settled
 from workbench.graphs import Graphed, Policy
-from workbench.graphs.planning.purity import is_safe_to_discard
 
 
 @torch.library.custom_op("test_early_launch::accumulate", mutates_args=())
@@ -34,7 +33,7 @@ def test_a_replay_begun_before_the_key_is_known_is_thrown_away_if_it_does_not_fi
                 result = step(x)
             yield result
 
-    assert same_story(story)[-1].replays > 20
+    assert sum(entry.replays for entry in same_story(story)) > 20
 
 
 def test_nothing_is_launched_on_a_weight_that_was_freed(device, monkeypatch):
@@ -60,13 +59,13 @@ def test_a_borrowed_output_may_be_the_next_argument(device):
 def test_a_write_that_adds_only_zeros_at_first_takes_effect_once(device):
     def story(wrap):
         total, model = torch.zeros(1, device=device), nn.Identity()
-        step = wrap(lambda x: model(accumulate(total, x)))
+        step = wrap(lambda x: accumulate(total, x) * (1 if model.training else 2))
         for index in range(12):
             model.train(index != 9)
             step(torch.full((1,), float(index > 6), device=device))
             yield total
 
-    assert same_story(story)[-1].replays == 7
+    assert sum(entry.replays for entry in same_story(story)) == 7
 
 
 def test_an_index_into_a_table_that_grew_never_reaches_the_old_one(device):
@@ -78,18 +77,9 @@ def test_an_index_into_a_table_that_grew_never_reaches_the_old_one(device):
                 table.weight.data = torch.randn(32, 4, device=device)
             yield step(torch.full((1,), 3.0 if index < 8 else 20.0, device=device))
 
-    assert same_story(story)[0].captures == 2
+    assert [entry.captures for entry in same_story(story)] == [1, 1]
 
 
 def test_a_loss_that_asserts_on_its_input_is_not_launched_early(device):
     x = torch.rand(4, device=device)
     assert not launches_early(settled(Graphed(nn.functional.binary_cross_entropy), x, x.clone()))
-
-
-def test_compiled_code_is_trusted_only_with_state_that_counts_its_writes_and_cannot_index():
-    state = {f"self.{name}": tensor for name, tensor in nn.BatchNorm1d(2).state_dict().items()}
-    with torch.inference_mode():
-        uncounted = torch.ones(2)
-    assert is_safe_to_discard(state)
-    assert not is_safe_to_discard(state | {"self.position": torch.tensor(0)})
-    assert not is_safe_to_discard(state | {"self.total": uncounted})

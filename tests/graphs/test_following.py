@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.graphs.twins import unseen
 from workbench.graphs import EagerWarning, Graphed, eager
 from workbench.graphs.optrace.changes import first_change
 from workbench.graphs.optrace.follower import Follower
@@ -77,10 +78,10 @@ def test_only_what_changed_is_described_again():
 @pytest.mark.parametrize("switch_at", [2, 6])
 def test_a_switch_to_another_module_is_named_at_its_own_line(device, switch_at):
     teacher, student = (torch.nn.Linear(2, 2).requires_grad_(False) for _ in range(2))
-    calls = iter(range(99))
+    calls = unseen(range(99))
 
     def step(x):
-        if next(calls) < switch_at:
+        if calls() < switch_at:
             return teacher(x)
         return student(x)
 

@@ -38,7 +38,7 @@ def test_a_part_of_the_model_that_moves_causes_a_new_capture(device, move):
         move(model)
         for _ in range(6):
             same(fast(x), model(x))
-    assert [(entry.phase, entry.captures) for entry in fast.report().entries] == [("graphed", 2)]
+    assert [(entry.phase, entry.captures) for entry in fast.report().entries] == [("graphed", 1)] * 2
 
 
 def test_a_closure_cell_is_read_in_place_and_may_be_replaced(device):
@@ -49,13 +49,13 @@ def test_a_closure_cell_is_read_in_place_and_may_be_replaced(device):
     assert fast.report().entries[0].captures == 1
     scale = torch.full((), 3.0, device=device)
     same(fast(x), x * 3)
-    assert "scale moved" in settled(fast, x).explain()
+    assert "than the entry before it: scale (test_inputs.py" in settled(fast, x).explain()
 
 
 def test_a_tensor_replaced_before_every_call_ends_in_eager(device):
     x = scale = torch.ones(8, device=device)
     fast = Graphed(lambda x: x * scale, QUICK)
-    with pytest.warns(EagerWarning, match="scale keeps being replaced"):
+    with pytest.warns(EagerWarning, match="too often for a graph to pay: scale"):
         for index in range(30):
             scale = x * index
             same(fast(x), x * index)
@@ -84,15 +84,14 @@ def test_a_mutated_input_is_written_back_and_returned_as_itself(device):
     assert [each.kind for each in plan_of(fast).inputs] == ["mutated", "copied"]
 
 
-def test_strides_are_in_the_key_only_for_mutated_inputs(device):
-    x, y = torch.randn(2, 8, 8, device=device).clone().unbind()
-    fast = settled(Graphed(lambda x, y: y.copy_(x.cumsum(0)) * 2, QUICK), x, y)
-    for other in (x.t(), x[0].expand(8, 8), torch.randn(8, 16, device=device)[:, ::2]):
-        same(fast(other, y), other.cumsum(0) * 2)
-    assert (len(fast.cache), fast.cache.misses) == (1, 1)
-    settled(fast, x, y.t())(x + 1, y.t())
-    same(y.t(), (x + 1).cumsum(0))
-    assert len(fast.cache) == 2
+def test_other_strides_share_a_graph_where_nothing_tells_them_apart(device):
+    x = torch.randn(8, 8, device=device)
+    for step, captures in ((lambda x: x.contiguous().cumsum(0), 1), (lambda x: x * 2, 2), (lambda x: x.mul_(1), 2)):
+        fast = settled(Graphed(step, QUICK), x)
+        for _ in range(8):
+            torch.testing.assert_close(fast(x.t()), step(x.t()), check_stride=True)
+        entries = fast.report().entries
+        assert ([entry.phase for entry in entries], sum(e.captures for e in entries)) == (["graphed"] * 2, captures)
 
 
 def test_a_write_through_contiguous_reaches_an_argument_that_needed_no_copy(device):
@@ -113,7 +112,7 @@ def test_strides_may_change_during_warm_up(device):
         x = torch.randn(8, 8, device=device)
         return (x.t() if index % 3 else x,)
 
-    against_eager(lambda: lambda x: x.reshape(-1) * 2, inputs)
+    against_eager(lambda: lambda x: x.reshape(-1) * 2, inputs, calls=21)
 
 
 @pytest.mark.parametrize("views", [lambda x: (x, x), lambda x: (x[:8], x[4:12]), lambda x: (x[:8], x[8:])])

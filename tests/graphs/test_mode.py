@@ -1,14 +1,16 @@
 """The regions mode under the replay check, on CPU tensors."""
 
 import itertools
+import types
 
 import pytest
 import torch
 
 from tests.graphs.stand_in import CpuBackend
 from tests.graphs.test_safety import training
+from tests.graphs.twins import unseen
 from workbench.analysis.summary import analyse
-from workbench.graphs import Graphed
+from workbench.graphs import Graphed, eager
 from workbench.probe.check.check import ReplayCheck
 from workbench.probe.loading import from_function
 from workbench.probe.sites import Sites
@@ -44,14 +46,14 @@ def test_a_step_that_stays_eager_is_a_warning_and_no_fault():
     assert checked(build)[0] == ["stayed-eager"]
 
 
-def test_a_change_too_late_for_the_transform_is_still_found():
+def test_a_change_that_the_transform_cannot_see_is_still_found():
     def build():
-        calls = [0]
+        calls, log = unseen(itertools.count()), types.SimpleNamespace(calls=0)
 
-        def step(x):
-            calls[0] += 1
-            return x * (1 if calls[0] < 30 else 2)
+        @eager
+        def count():
+            log.calls += 1
 
-        return step, (torch.randn(8),)
+        return lambda x: count() or x * (1 if calls() < 30 else 2), (torch.randn(8),)
 
     assert "wrong-output" in checked(build)[0]

@@ -141,8 +141,8 @@ def test_a_weight_that_moves_between_steady_calls_is_never_read_stale(device, ho
                 model.weight.mul_(2)
             yield step(torch.randn(2, 3, device=device))
 
-    (entry,) = same_story(story)
-    assert (entry.phase, entry.captures) == ("graphed", 2)
+    entries = same_story(story)
+    assert (entries[-1].phase, entries[-1].replays) == ("graphed", 6)
 
 
 @pytest.mark.parametrize("every", [1, 8])
@@ -173,8 +173,8 @@ def test_two_parameters_at_one_address_get_their_own_gradients(device):
     assert [entry.replays for entry in same_story(story)] == [2, 2]
 
 
-@pytest.mark.parametrize(("reads", "captures"), [(False, 1), (True, 3)])
-def test_a_gradient_that_is_replaced_matters_only_to_a_graph_that_reads_it(device, reads, captures):
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_gradient_that_is_replaced_costs_no_capture(device, reads):
     def story(wrap):
         model = nn.Linear(3, 3).to(device)
         step = wrap(lambda x: model(x) + (model.bias.grad if reads else 0))
@@ -188,7 +188,7 @@ def test_a_gradient_that_is_replaced_matters_only_to_a_graph_that_reads_it(devic
             yield result
 
     (entry,) = same_story(story)
-    assert (entry.phase, entry.captures) == ("graphed", captures)
+    assert (entry.phase, entry.captures) == ("graphed", 1)
 
 
 def test_forward_mode_gradients_are_had_eagerly(device):
@@ -196,3 +196,14 @@ def test_forward_mode_gradients_are_had_eagerly(device):
     fast = settled(Graphed(lambda x: x * 3), x)
     with forward_ad.dual_level(), pytest.warns(EagerWarning, match="forward-mode"):
         torch.testing.assert_close(forward_ad.unpack_dual(fast(forward_ad.make_dual(x, x.clone()))).tangent, x * 3)
+
+
+def test_a_weight_that_a_hook_computes_at_each_call_trains_in_a_graph(device):
+    def story(wrap):
+        model = nn.utils.spectral_norm(nn.Linear(3, 3)).to(device)
+        step = wrap(lambda x: (model.zero_grad(), model(x).square().sum().backward())[1])
+        for _ in range(8):
+            step(torch.randn(2, 3, device=device))
+            yield model.weight.detach(), model.weight_orig.grad
+
+    assert same_story(story)[0].replays == 4

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from workbench.graphs import Cache, Policy, Tags, plan
 from workbench.graphs.build.preview import preview
 from workbench.graphs.optrace.changes import first_change
+from workbench.graphs.variants import Variants
 from workbench.records.events import Regions
 from workbench.records.plan import Buffer, Effects, Entry, Op, Report, Trace, Value
 from workbench.records.recording import decode, encode
@@ -63,10 +65,12 @@ def test_a_stored_trace_gives_the_same_plan(trace):
 def test_the_cache_keeps_the_keys_that_were_used_last(capacity, keys):
     cache = Cache(capacity)
     for key in keys:
-        if cache.get(key) is None:
-            cache.put(key, Entry("", "warming"))
-    assert list(cache.entries) == list(dict.fromkeys(reversed(keys)))[:capacity][::-1]
-    assert (cache.hits + cache.misses, cache.misses - cache.evictions) == (len(keys), len(cache))
+        if key in cache.variants:
+            cache.hit(cache.variants[key].entries[0])
+        else:
+            cache.put(key, types.SimpleNamespace(hits=0), Variants())
+    assert [entry.key for entry in cache.entries.values()] == list(dict.fromkeys(reversed(keys)))[:capacity][::-1]
+    assert (len(keys) - cache.hits - cache.evictions, len(cache.variants)) == (len(cache), len(cache))
 
 
 def test_the_newest_rule_that_applies_decides_and_then_the_parents():

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from tests.graphs.twins import against_eager, normal, plan_of, settled
-from workbench.graphs import EagerWarning, Graphed, Policy, ReplayError, eager
+from tests.graphs.twins import against_eager, normal, plan_of
+from workbench.graphs import Graphed, Policy, eager
 
 
 @torch.library.custom_op("test_graphs::waits", mutates_args=())
@@ -93,16 +93,6 @@ def test_an_eager_function_runs_its_python_once_at_every_call(device):
 def test_an_eager_function_that_returns_a_number_keeps_the_call_eager(device):
     positive = eager(lambda x: bool(x.abs().sum() > 0))
     against_eager(lambda: lambda x: x * positive(x), normal(device, 8), eager_because="value to Python")
-
-
-def test_an_eager_function_whose_shape_changes_late_falls_back_or_raises(device):
-    positives, total = eager(lambda x: x[x > 0]), torch.zeros((), device=device)
-    ones, mixed = torch.ones(4, device=device), torch.tensor([1.0, -1, 2, 3], device=device)
-    with pytest.warns(EagerWarning, match="during capture"):
-        assert settled(Graphed(lambda x: positives(x * 2).sum()), ones)(mixed) == 12
-    stateful = settled(Graphed(lambda x: total.add_(1) + positives(x).sum()), ones)
-    with pytest.warns(EagerWarning), pytest.raises(ReplayError, match="Part of this call has taken effect"):
-        stateful(mixed)
 
 
 def test_python_numbers_and_lists_may_become_tensors(device):

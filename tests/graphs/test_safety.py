@@ -1,5 +1,6 @@
 """Each call takes effect once, and what a graph would get wrong stays eager."""
 
+import contextlib
 import itertools
 import queue
 import random
@@ -8,33 +9,40 @@ import pytest
 import torch
 from torch import nn
 
-from tests.graphs.twins import against_eager, normal, settled
+from tests.graphs.test_early_launch import accumulate
+from tests.graphs.twins import against_eager, normal, replays, settled, unseen
 from workbench.graphs import EagerWarning, Graphed, Policy, entry
 from workbench.graphs.state import snapshot
 
 
 @pytest.mark.parametrize("unsafe", [[], ["aten.sort"]])
 def test_each_call_takes_effect_once(device, unsafe):
-    count, calls, draws = torch.zeros((), device=device), [], random.Random(0)
+    count = torch.zeros((), device=device)
 
     def step(x):
-        calls.append(draws.random())
         count.add_(1)
         return x.add_(1).sort().values + count
 
     fast, x = Graphed(step, Policy(unsafe=unsafe)), torch.zeros(4, device=device)
     for index in range(1, 21):
         assert (fast(x)[0], count, x[0]) == (2 * index, index, index)
-    again = random.Random(0)
-    assert calls == [again.random() for _ in range(10)]
+    assert replays(fast) == 10
 
 
 def test_state_is_restored_from_the_host_when_there_is_no_room(device, monkeypatch):
-    monkeypatch.setattr(snapshot, "_room_bytes", lambda device: 0)
+    monkeypatch.setattr(snapshot, "room_bytes", lambda device: 0)
     count, weight = torch.zeros(4, device=device), torch.ones(4, device=device)
     fast = Graphed(lambda x: count.add_(weight) + x)
+    assert [fast(weight * 0)[0].item() for _ in range(12)] == list(range(1, 13))
+    assert replays(fast) == 2
+
+
+def test_a_kernel_that_may_write_anything_is_not_tried_without_room_to_undo_it(device, monkeypatch):
+    monkeypatch.setattr(snapshot, "room_bytes", lambda device: 0)
+    total, x = torch.zeros(4, device=device), torch.ones(4, device=device)
+    fast = Graphed(lambda x: accumulate(total, x))
     with pytest.warns(EagerWarning, match="no room to copy"):
-        assert [fast(weight * 0)[0].item() for _ in range(12)] == list(range(1, 13))
+        assert [(fast(x), total[0].item())[1] for _ in range(12)] == list(range(1, 13))
 
 
 def changing_scalar(device):
@@ -43,8 +51,8 @@ def changing_scalar(device):
 
 
 def changing_branch(device):
-    counter = itertools.count()
-    return lambda x: x.sin() if next(counter) % 7 else x.cos()
+    counter = unseen(itertools.count())
+    return lambda x: x.sin() if counter() % 7 else x.cos()
 
 
 def changing_constant(device):
@@ -57,13 +65,13 @@ def changing_tensor(device):
 
 
 def changing_row(device):
-    rows, counter = torch.randn(16, 8, device=device).unbind(), itertools.count()
-    return lambda x: x + rows[next(counter) // 4]
+    rows, counter = torch.randn(16, 8, device=device).unbind(), unseen(itertools.count())
+    return lambda x: x + rows[counter() // 4]
 
 
 def changing_part_of_the_argument(device):
-    counter = itertools.count()
-    return lambda x: x.unbind()[next(counter) // 4] * 2
+    counter = unseen(itertools.count())
+    return lambda x: x.unbind()[counter() // 4] * 2
 
 
 def changing_result(device):
@@ -104,17 +112,6 @@ def rebound_out_of_reach(device):
     return step
 
 
-def late_change(device):
-    """It passes the comparison of the first calls, and changes just after the capture."""
-    calls = [0]
-
-    def step(x):
-        calls[0] += 1
-        return x * (1 if calls[0] < 10 else 2)
-
-    return step
-
-
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
@@ -128,24 +125,29 @@ def late_change(device):
         (rebound_attribute, "reads self.state, which the call then replaces"),
         (rebound_in_a_generator, "reads running['total'], which the call then replaces"),
         (rebound_out_of_reach, "the call before left behind"),
-        (late_change, "was 1, then 2"),
     ],
 )
 def test_what_changes_from_call_to_call_is_named(device, build, cause):
     against_eager(lambda: build(device), normal(device, 8), eager_because=cause)
 
 
-def test_a_replay_that_differs_from_eager_is_never_used(device):
-    def build():
-        def step(x):
-            y = x + 1
-            with torch._C._DisableTorchDispatch():  # as a kernel of the user's own would
-                y.add_(random.random())
-            return y
+@pytest.mark.parametrize(
+    ("hidden", "cause"), [(False, "was 1, then 2"), (True, "first replay differs from eager in its result")]
+)
+def test_a_change_that_comes_just_after_the_capture_is_found_by_the_verification(device, hidden, cause):
+    amounts = []
+    amount = unseen(iter(lambda: amounts[-1], None))
 
-        return step
+    def step(x):
+        y = x + 1
+        with torch._C._DisableTorchDispatch() if hidden else contextlib.nullcontext():  # as a foreign kernel would
+            return y.mul_(amount())
 
-    against_eager(build, normal(device, 8), eager_because="first replay differs from eager in its result")
+    def inputs(index):
+        amounts.append(1 if index < 9 else 2)
+        return (torch.randn(8, device=device),)
+
+    against_eager(lambda: step, inputs, eager_because=cause)
 
 
 def test_a_container_argument_that_the_call_changes_keeps_it_eager(device):
@@ -170,9 +172,10 @@ def test_a_tensor_that_the_call_only_leaves_in_the_model_is_left_by_replay_too(d
     assert model.last[0] == 10
 
 
-def test_a_host_change_after_capture_needs_a_reset(device):
+def test_a_change_that_python_cannot_see_needs_a_reset(device):
     settings, x = {"scale": 2}, torch.ones(4, device=device)
-    fast = settled(Graphed(lambda x: x * settings["scale"]), x)
+    scale = unseen(iter(lambda: settings["scale"], None))
+    fast = settled(Graphed(lambda x: x * scale()), x)
     settings["scale"] = 3
     assert fast(x)[0] == 2
     fast.reset()

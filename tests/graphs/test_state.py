@@ -1,14 +1,20 @@
 """The walker, the snapshots and the comparison that the transform and the probe share."""
 
 import math
+import pickle
+import sys
 import threading
 import types
 
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
+from workbench.graphs.state.changes import equivalent
 from workbench.graphs.state.compare import error
 from workbench.graphs.state.reach import MISSING, Reach
 from workbench.graphs.state.snapshot import HostSnapshot, TensorSnapshot
+from workbench.graphs.state.tracer import ReadTracer
 
 
 def test_tensors_are_found_in_generators_and_thread_locals():
@@ -44,3 +50,28 @@ def test_the_error_of_a_pair():
     a = torch.tensor([1.0, math.nan, -1.0])
     assert (error(a, a.clone()), error(a, a[:2]), error(a, a.double())) == (0, math.inf, math.inf)
     assert 0.01 < error(a, a * 1.1) < 0.1
+
+
+def test_the_rest_of_a_running_frame_is_followed_and_a_change_has_its_line():
+    options, unread, scale = types.SimpleNamespace(shift=1.0, other=0), [], 2
+    before, here = sys.gettrace(), sys._getframe()
+    with ReadTracer(frame=here) as tracer:
+        line, _ = here.f_lineno, torch.ones(2) * scale + options.shift
+    options.other, unread = 1, [unread]
+    assert ([each for each in tracer.dependencies.changes() if each.was_read], sys.gettrace()) == ([], before)
+    options.shift, scale = 1.5, 3
+    assert sorted(str(change) for change in tracer.dependencies.changes() if change.was_read) == [
+        f"options.shift (test_state.py:{line}) was 1.0, then 1.5",
+        f"scale (test_state.py:{line}) was 2, then 3",
+    ]
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers(0, 1) | st.sampled_from([0.0, -0.0, 1.0, math.nan]),
+        st.lists,
+        max_leaves=4,
+    ).flatmap(lambda a: st.tuples(st.just(a), st.sampled_from([a, [a], 0, 0.0, -0.0, 1, True, []])))
+)
+def test_values_are_equivalent_only_if_no_code_can_tell_them_apart(pair):
+    assert equivalent(pair[0], pickle.loads(pickle.dumps(pair[1]))) == (repr(pair[0]) == repr(pair[1]))

@@ -6,6 +6,7 @@ import warnings
 import torch
 
 from workbench.graphs import EagerWarning, Graphed, Policy
+from workbench.graphs.state.tracer import paused
 
 CALLS = 20
 
@@ -61,6 +62,21 @@ def same_story(story, *, tolerance=1e-5):
         seen.append([torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, each) for each in story(wrap)])
     torch.testing.assert_close(seen[1], seen[0], rtol=tolerance, atol=tolerance)
     return made[0].report().entries
+
+
+def unseen(values):
+    """A function that gives the next value, as a C extension with a state of its own would."""
+    values = iter(values)
+
+    def draw():
+        with paused():
+            return next(values)
+
+    return draw
+
+
+def replays(fast):
+    return sum(entry.replays for entry in fast.report().entries)
 
 
 def normal(device, *shapes):

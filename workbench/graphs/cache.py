@@ -1,59 +1,67 @@
-"""One transform's graphs, by key."""
+"""One transform's graphs, by key and then by host state."""
 
 import copy
+import itertools
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, Self
+
+from workbench.graphs.variants import Variants
 
 
 class Cache:
     """Keeps the `capacity` entries that were used last. Subclass it and override `victim` to evict by another rule.
 
-    An entry has `hits`, `replays` and `phase`. Its graphs and their memory go with it.
+    An entry serves one key in one host state, and has `hits`, `replays` and `phase`. Its graphs and their memory go
+    with it.
     """
 
     def __init__(self, capacity: int = 16) -> None:
         if capacity < 1:
             raise ValueError(f"capacity must be at least 1, not {capacity}.")
         self.capacity = capacity
-        self.entries: OrderedDict[Hashable, Any] = OrderedDict()  # the most recently used last
-        self.hits = self.misses = self.evictions = 0
         self.claimed = False  # keys say nothing of the model, so two transforms cannot share a cache
+        self._start()
 
     def __len__(self) -> int:
         return len(self.entries)
 
-    def get(self, key: Hashable) -> Any:
-        """The entry, or None."""
-        if (entry := self.entries.get(key)) is None:
-            self.misses += 1
-            return None
+    def hit(self, entry: Any) -> None:
         self.hits += 1
         entry.hits += 1
-        if len(self.entries) > 1:
-            self.entries.move_to_end(key)
-        return entry
+        self.entries.move_to_end(entry.number)
 
-    def put(self, key: Hashable, entry: Any) -> None:
-        self.discard(key)
+    def put(self, key: Hashable, entry: Any, variants: Variants) -> None:
         while len(self.entries) >= self.capacity:
-            del self.entries[self.victim()]
+            self.discard(self.entries[self.victim()])
             self.evictions += 1
-        self.entries[key] = entry
+        entry.key, entry.number = key, next(self._numbers)
+        self.entries[entry.number], self.variants[key] = entry, variants
+        variants.add(entry)
 
     def victim(self) -> Hashable:
-        """The key to evict."""
+        """Which of `entries` to evict."""
         oldest: Hashable = next(iter(self.entries))
         return oldest
 
-    def discard(self, key: Hashable) -> None:
-        self.entries.pop(key, None)
+    def discard(self, entry: Any) -> None:
+        del self.entries[entry.number]
+        (left := self.variants[entry.key].entries).remove(entry)
+        if not left:
+            del self.variants[entry.key]
 
     def clear(self) -> None:
         self.entries.clear()
+        self.variants.clear()
+
+    def _start(self) -> None:
+        self.entries: OrderedDict[Hashable, Any] = OrderedDict()  # the most recently used last
+        self.variants: dict[Hashable, Variants] = {}  # by key
+        self.hits = self.misses = self.evictions = 0
+        self._numbers = itertools.count()
 
     def _emptied(self) -> Self:
         """Another of the same kind and settings."""
         other = copy.copy(self)
-        other.entries, other.hits, other.misses, other.evictions = OrderedDict(), 0, 0, 0
+        other._start()
         return other

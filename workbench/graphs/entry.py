@@ -2,79 +2,59 @@
 
 import contextlib
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable
 from time import perf_counter
-from typing import Any, ClassVar
+from typing import Any
+
+import torch
 
 from workbench.graphs.build.attempt import Attempt, CapturedCall, Surround
 from workbench.graphs.build.capture_recorder import Unsafe
+from workbench.graphs.build.trial import Trial
+from workbench.graphs.build.undo import make_undo
 from workbench.graphs.build.verification import Verification
 from workbench.graphs.build.warm_up import WarmUp
 from workbench.graphs.cuda.backend import Backend, synchronize
 from workbench.graphs.cuda.capture import no_collection
+from workbench.graphs.cuda.versions import untested
+from workbench.graphs.entry_states import Eager, Racing, Replaying, State, Verifying, Warming
 from workbench.graphs.errors import Refusal, ReplayError, first_line, warn
+from workbench.graphs.optrace.outcomes import OutcomeLog, repeating
 from workbench.graphs.planning.planner import plan
-from workbench.graphs.planning.purity import changes_state, is_safe_to_discard, only_computes
+from workbench.graphs.planning.purity import is_safe_to_discard
 from workbench.graphs.policy import FEWEST_WARM_UPS, Policy
 from workbench.graphs.replay.call import Call
+from workbench.graphs.replay.guard import Guard
+from workbench.graphs.replay.program import Undone
+from workbench.graphs.state.snapshot import HostSnapshot
+from workbench.graphs.state.tensors import Storage
 from workbench.records import plan as records
 
 _MOST_ATTEMPTS = 8
-_MOST_MOVES = 4  # in a row, with hardly a replay between them
-_WORTHWHILE_REPLAYS = 2
+_MOST_PUT_OFF = 3
 _RACED_CALLS = 7
 
 
-@dataclass
-class Warming:
-    phase: ClassVar[records.Phase] = "warming"
-    calls: int  # that come before the capture
-
-
-@dataclass
-class Verifying:
-    phase: ClassVar[records.Phase] = "verifying"
-    captured: CapturedCall
-
-
-@dataclass
-class Replaying:
-    phase: ClassVar[records.Phase] = "graphed"
-    captured: CapturedCall
-    changes_state: bool  # by its operators, or by any kernel of the replay that was verified
-    discardable: bool  # whether a replay that nobody wanted would leave no trace
-
-
-@dataclass
-class Racing:
-    phase: ClassVar[records.Phase] = "racing"
-    replaying: Replaying
-    replays_s: list[float] = field(default_factory=list)
-    eager_s: list[float] = field(default_factory=list)
-
-
-@dataclass
-class Eager:
-    phase: ClassVar[records.Phase] = "eager"
-    reason: str
-
-
-State = Warming | Verifying | Racing | Replaying | Eager
-
-
 class CacheEntry:
-    def __init__(self, target: Callable[..., Any], policy: Policy, backend: Backend, mutated: set[str]) -> None:
+    """Serves one key in one host state: that in which its `guard` holds. Until it has one it serves any."""
+
+    key: Hashable  # both are the cache's
+    number: int
+
+    def __init__(
+        self, target: Callable[..., Any], policy: Policy, backend: Backend, call: Call, text: str, state: Warming
+    ) -> None:
         self._target, self._policy, self._backend = target, policy, backend
-        self._warm_up = WarmUp(target, policy, backend, mutated)
+        self._warm_up = WarmUp(target, policy, backend)
         self._plan: records.Plan | None = None
         self._refused: dict[str, str] = {}
-        self._moves = self._replays_then = 0
-        self._text = ""
-        self._layout: Any = None
-        self._notes: list[str] = []
-        self.state: State = Warming(policy.warm_ups)
-        self.hits = self.replays = self.captures = 0
+        self._layout = call.key[1:4]
+        self.text, self.strides = text, call.key.strides
+        self.notes: list[str] = []
+        self.state: State = state
+        self.guard: Guard | None = None
+        self.hits = self.replays = self.captures = self._put_off = 0
+        self.returned_to = self.paid = False  # for `Variants`
 
     @property
     def phase(self) -> records.Phase:
@@ -85,12 +65,18 @@ class CacheEntry:
         state = self.state.replaying if isinstance(self.state, Racing) else self.state
         return state.captured if isinstance(state, Verifying | Replaying) else None
 
-    def label(self, text: str, call: Call) -> None:
-        self._text, self._layout = text, call.key[1:3]
-
     def fits(self, call: Call) -> bool:
         """By the part of the key that no policy may leave out."""
-        return bool(self._layout == call.key[1:3])
+        return bool(self._layout == call.key[1:4])
+
+    def lend(self) -> CapturedCall | None:
+        """Its graphs, if they may also serve arguments with other strides."""
+        if not isinstance(state := self.state, Replaying) or state.captured.program.outputs.views_arguments:
+            return None
+        return state.captured if state.captured.guard.holds() else None
+
+    def pool_bytes(self) -> int | None:
+        return sum(each.pool_bytes() for each in self.captured.program.capturers) if self.captured else None
 
     def launch_before_checks(self, args: tuple[Any, ...]) -> tuple[Any] | None:
         """Replays before the key is known, if that can do no harm and these tensors fit."""
@@ -102,8 +88,6 @@ class CacheEntry:
 
     def __call__(self, call: Call, launched: tuple[Any] | None = None) -> Any:
         """`launched` is what `launch_before_checks` gave for this call."""
-        if (captured := self.captured) and not captured.guard.holds():
-            self._start_again(captured.guard.culprit())
         match state := self.state:
             case Replaying():
                 return self._replay(state, call, launched)
@@ -115,60 +99,93 @@ class CacheEntry:
             return self._verify(state, call) if isinstance(state, Verifying) else self._warm(state, call)
 
     def recapture(self, call: Call, surround: Surround) -> None:
-        """The first capture was verified. Whoever asks for another checks it."""
-        if isinstance(state := self.state, Replaying):
-            self._capture(call, surround)
-            if captured := self.captured:
-                self.state = Replaying(captured, state.changes_state, state.discardable)
-
-    def _warm(self, state: Warming, call: Call) -> Any:
-        if self._warm_up.calls >= state.calls and self._warm_up.trace is not None:
-            self._capture(call, contextlib.nullcontext)
-        return self._target(*call.args, **call.kwargs) if isinstance(self.state, Eager) else self._watch(call)
+        """Takes no effect. The first capture was verified, and whoever asks for another checks it."""
+        if not isinstance(state := self.state, Replaying):
+            return
+        trial = Trial(self._warm_up, call)
+        host = HostSnapshot(trial.reach)
+        self._warm_up.call(call, trial.log)
+        trial.end_real_call()
+        trial.rewind()
+        self._capture(trial, surround)
+        if captured := self.captured:
+            self._settle(captured, trial, (), discardable=state.discardable)
+        trial.rewind()
+        host.restore()
 
     def _replay(self, state: Replaying, call: Call, launched: tuple[Any] | None = None) -> Any:
         try:
             result = launched[0] if launched else state.captured.program.run(call.tensors)
+        except Undone as undone:
+            outcomes, reason = undone.outcomes, undone.reason
         except ReplayError as error:
             self._stay_eager(str(error))
-            if state.changes_state:
-                raise ReplayError(f"{error}. Part of this call has taken effect. Later calls run eagerly.") from None
+            raise ReplayError(f"{error}. It follows a collective, which one rank alone cannot make again.") from None
+        else:
+            self.replays += 1
+            return result
+        if reason:
+            self._stay_eager(reason)
+        with repeating(outcomes):
             return self._target(*call.args, **call.kwargs)
-        self.replays += 1
+
+    def _warm(self, state: Warming, call: Call) -> Any:
+        if self._warm_up.calls < state.calls or self.guard is None or self._warm_up.trace is None:
+            return self._call_eagerly(call)
+        if state.lent and not self._warm_up.mutated and state.lent.guard.holds():
+            return self._verify(Verifying(state.lent, lent=True), call)
+        result, trial = self._call_for_trial(call)
+        if trial:
+            with trial.rewound():
+                self._capture(trial, contextlib.nullcontext)
         return result
 
-    def _only_computes(self, captured: CapturedCall, call: Call) -> bool:
-        """One verified replay is not proof enough: a kernel that adds zeros to the state seems to leave it alone."""
-        if captured.plan.breaks or captured.program.write_backs or captured.program.published:
-            return False
-        if self._policy.borrow_outputs:  # the last result may be this call's argument
-            return False
-        if captured.foreign and not (self._warm_up.compiled and is_safe_to_discard(self._warm_up.reach(call).tensors)):
-            return False
-        return only_computes(captured.plan.trace) and all(tensor.is_floating_point() for tensor in call.tensors)
-
-    def _watch(self, call: Call) -> Any:
-        result = self._warm_up.call(call)
-        if self._warm_up.cause:
-            self._stay_eager(self._warm_up.cause)
+    def _call_eagerly(self, call: Call, log: OutcomeLog | None = None) -> Any:
+        warm_up = self._warm_up
+        result = warm_up.call(call, log)
+        if warm_up.cause:
+            self._stay_eager(warm_up.cause)
+        elif self.guard is None and warm_up.dependencies:
+            self.guard = Guard(warm_up.dependencies)
         return result
 
-    def _capture(self, call: Call, surround: Surround) -> None:
-        for _ in range(_MOST_ATTEMPTS):
-            attempt = Attempt(self._warm_up, self._policy, self._backend, call, surround)
+    def _call_for_trial(self, call: Call) -> tuple[Any, Trial | None]:
+        """No trial can follow a call that has changed the state in which it was made."""
+        trial = Trial(self._warm_up, call)
+        result = self._call_eagerly(call, trial.log)
+        if isinstance(self.state, Eager) or self.guard is None:
+            return result, None
+        if not self.guard.holds_but_for_gradients():
+            self._put_off += 1
+            if self._put_off == _MOST_PUT_OFF:
+                self._stay_eager(f"it changes what it also reads: {self.guard.changes()[0]}")
+            return result, None
+        trial.end_real_call()
+        return result, trial
+
+    def _capture(self, trial: Trial, surround: Surround) -> None:
+        freed = False
+        for number in range(_MOST_ATTEMPTS):
+            if number:
+                trial.rewind()
+            attempt = None
             try:
-                captured = attempt.capture(self._target, self._refused)
+                attempt = Attempt(self._warm_up, self._policy, self._backend, trial, surround)
+                return self._captured(attempt.capture(self._target, self._refused))
             except Unsafe as unsafe:
                 self._refused[unsafe.name], reason = unsafe.message, str(unsafe)
                 self._warm_up.mark_refused(self._refused)
                 continue
             except Refusal as refusal:
                 reason = str(refusal)
-                self._note_refusal(attempt)
+                if isinstance(refusal.__cause__, torch.OutOfMemoryError) and not freed:
+                    freed = True
+                    torch.cuda.empty_cache()  # which the allocator cannot do during a capture
+                    continue
+                if attempt:
+                    self._note_refusal(attempt)
             except Exception as error:
-                reason = f"the capture raised {first_line(error)}"
-            else:
-                return self._captured(captured)
+                reason = f"the capture raised {first_line(error)}{untested(torch.__version__)}"
             break
         self._stay_eager(reason)
 
@@ -179,32 +196,63 @@ class CacheEntry:
 
     def _captured(self, captured: CapturedCall) -> None:
         self.captures += 1
-        self.state, self._plan = Verifying(captured), captured.plan
-        self._notes += [note for note in captured.notes if note not in self._notes]
-        for note in captured.program.capturers[0].notes:
-            warn(note)
+        self.state, self.guard, self._plan = Verifying(captured), captured.guard, captured.plan
+        self.notes += [note for note in captured.notes if note not in self.notes]
         if not captured.segments:
-            self._stay_eager("it launches nothing on the GPU that a graph could hold")
+            raise Refusal("it launches nothing on the GPU that a graph could hold")
 
     def _verify(self, state: Verifying, call: Call) -> Any:
-        verification = Verification(captured := state.captured, self._warm_up, call)
-        result = self._watch(call)
-        assert self._warm_up.trace
-        if self.state is not state:
+        captured = state.captured
+        result, trial = self._call_for_trial(call)
+        if trial is None or self._warm_up.trace is None:
             return result
-        if mismatch := verification.mismatch(result, self._warm_up.trace):
-            self._stay_eager(mismatch)
-            return result
-        if verification.left_out:
-            self._notes.append(
-                f"There was no room to copy {verification.left_out} tensors that no operator writes. If a kernel "
-                "writes one past the dispatcher, that write was not verified, and was not undone."
-            )
-            warn(self._notes[-1])
-        changes = verification.changed_state or changes_state(captured.plan.trace)
-        replaying = Replaying(captured, changes, not changes and self._only_computes(captured, call))
-        self.state = Racing(replaying) if self._policy.keep_faster else replaying
+        verification = Verification(captured.program, trial, result)
+        with trial.rewound():
+            mismatch = verification.mismatch(captured.plan.trace, self._warm_up.trace)
+        if state.lent and (mismatch or self._warm_up.mutated):
+            self.state = Warming(FEWEST_WARM_UPS)
+        elif mismatch:
+            self._stay_eager(mismatch + untested(torch.__version__))
+        elif state.lent:
+            self._borrow(captured)
+        else:
+            written = [trial.before.kept[key][0] for key in verification.written]
+            quiet = not (written or verification.draws) and self._only_computes(captured, call)
+            self._settle(captured, trial, written, discardable=quiet)
+            for note in captured.program.capturers[0].notes:
+                warn(note)
         return result
+
+    def _settle(self, captured: CapturedCall, trial: Trial, written: Iterable[Storage], *, discardable: bool) -> None:
+        program, versioned = captured.program, (tensor.untyped_storage() for tensor in self._warm_up.versioned)
+        unseen = [*written, *versioned] if captured.foreign else []
+        try:
+            program.undo = make_undo(
+                program, captured.plan.trace, captured.state, unseen, captured.guard.dependencies, trial
+            )
+        except Refusal as refusal:
+            return self._stay_eager(str(refusal))
+        replaying = Replaying(captured, discardable)
+        self.state = Racing(replaying) if self._policy.keep_faster else replaying
+        self._warm_up.release()
+
+    def _borrow(self, captured: CapturedCall) -> None:
+        assert self._warm_up.dependencies
+        self.guard = captured.guard.also(self._warm_up.dependencies)
+        self.state, self._plan = Replaying(captured, discardable=False), captured.plan
+        self.notes.append("It runs the graphs of an entry whose arguments have other strides.")
+        self._warm_up.release()
+
+    def _only_computes(self, captured: CapturedCall, call: Call) -> bool:
+        """One verified replay is not proof enough: a kernel that adds zeros to the state seems to leave it alone."""
+        program, warm_up = captured.program, self._warm_up
+        if captured.plan.breaks or program.write_backs or program.outputs.published or program.versioned:
+            return False
+        if self._policy.borrow_outputs or program.inputs.learnable:  # the last result may be this call's argument
+            return False
+        if captured.foreign and (warm_up.may_assert or not warm_up.counts_its_writes):
+            return False
+        return is_safe_to_discard(captured.plan.trace) and all(tensor.is_floating_point() for tensor in call.tensors)
 
     def _race(self, state: Racing, call: Call) -> Any:
         """Real calls are timed, each way in turn, so that nothing has to be undone."""
@@ -222,27 +270,19 @@ class CacheEntry:
                 self._stay_eager(f"eager measured faster: {eager_us:.1f} µs a call, against {replay_us:.1f} µs")
         return result
 
-    def _start_again(self, culprit: str) -> None:
-        """The calls have been seen to repeat, so the new capture need not wait as long."""
-        self._moves = 1 if self.replays - self._replays_then >= _WORTHWHILE_REPLAYS else self._moves + 1
-        self._replays_then = self.replays
-        # Gradients that accumulate here are made under another key, which makes new ones until it too is graphed.
-        if self._moves >= _MOST_MOVES + self._policy.warm_ups * culprit.endswith(".grad"):
-            return self._stay_eager(f"{culprit} keeps being replaced between calls. Update it in place, or pass it in")
-        if (note := f"It was captured again because {culprit} moved.") not in self._notes:
-            self._notes.append(note)
-        self._warm_up = WarmUp(self._target, self._policy, self._backend, self._warm_up.mutated, self._warm_up.counted)
-        self.state = Warming(FEWEST_WARM_UPS)
-
     def _stay_eager(self, reason: str) -> None:
-        self.state = Eager(reason)
+        """It keeps a guard, since the cause may go, as a hook does when it is removed."""
+        dependencies = self._warm_up.dependencies
+        self.state, self.guard = Eager(reason), Guard(dependencies, counts_gradients=False) if dependencies else None
         self._warm_up.release()
-        name = getattr(self._target, "__name__", type(self._target).__name__)
-        warn(f"{name} stays eager for ({self._text}): {reason}.")
+        warn(f"{name_of(self._target)} stays eager for ({self.text}): {reason}.")
 
     def report(self) -> records.Entry:
         captured, reason = self.captured, self.state.reason if isinstance(self.state, Eager) else ""
-        pool_bytes = sum(each.pool_bytes() for each in captured.program.capturers) if captured else None
         counts = self.hits, self.replays, self.captures, len(captured.segments) if captured else 0
         made = self._plan or self._warm_up.plan
-        return records.Entry(self._text, self.phase, reason, *counts, pool_bytes, made, list(self._notes))
+        return records.Entry(self.text, self.phase, reason, *counts, self.pool_bytes(), made, list(self.notes))
+
+
+def name_of(target: Any) -> str:
+    return str(getattr(target, "__name__", type(target).__name__))

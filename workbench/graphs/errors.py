@@ -13,7 +13,7 @@ class EagerWarning(UserWarning):
 
 
 class ReplayError(RuntimeError):
-    """An eager step gave a result that the regions after it cannot take, when part of the call had already run."""
+    """An eager operator gave a result that the regions after it cannot take, in a call that cannot be made again."""
 
 
 class Refusal(BaseException):

@@ -9,27 +9,38 @@ from typing import Any, Self
 import torch
 
 from workbench.graphs.build.attempt import Surround
+from workbench.graphs.build.warm_up import roots_of
 from workbench.graphs.cache import Cache
 from workbench.graphs.cuda.backend import Backend
+from workbench.graphs.cuda.internals import any_mode_is_on, default_device
 from workbench.graphs.cuda.versions import too_old
-from workbench.graphs.entry import CacheEntry
+from workbench.graphs.entry import CacheEntry, name_of
+from workbench.graphs.entry_states import Warming
 from workbench.graphs.errors import Refusal, warn
 from workbench.graphs.optrace.eager_functions import active
-from workbench.graphs.policy import Policy
+from workbench.graphs.policy import FEWEST_WARM_UPS, Policy
 from workbench.graphs.proxy import Proxy
 from workbench.graphs.replay.call import Call, Keys
+from workbench.graphs.state.changes import Change
+from workbench.graphs.state.reach import Reach
+from workbench.graphs.state.snapshot import room_bytes
+from workbench.graphs.variants import Variants
 from workbench.records.plan import Report
 from workbench.records.plan_text import explain
 
 _RESTLESS_MISSES = 32
+_CHANGES_TOO_OFTEN = (
+    "{} stays eager for ({}) while a value that it reads changes too often for a graph to pay: {}. Keep that value "
+    "in a tensor on the GPU and update it in place, or pass it in as a tensor."
+)
 
 
 class Graphed(Proxy):
     """`Graphed(model)(*args)` gives what `model(*args)` gives, from CUDA graphs where it can.
 
     For each cache key the first calls run eagerly and are compared, the next also captures, and the one after that
-    verifies a replay against eager. From then on the model's Python no longer runs. What cannot be graphed stays
-    eager, with an `EagerWarning` that says why.
+    verifies a replay against eager. From then on the model's Python runs only when something that it read has
+    changed. What cannot be graphed stays eager, with an `EagerWarning` that says why.
     """
 
     _backend = Backend()
@@ -61,21 +72,22 @@ class Graphed(Proxy):
         if active.recorder is not None or self._backend.capturing():
             return self.__wrapped__(*args, **kwargs)  # it becomes part of the outer graph
         with self._lock:
-            # Making the key reads every module, so the entry that served the last two calls is launched first.
-            expected = self._last() if self._steady and not kwargs else None
-            started, self._steady = expected and expected.launch_before_checks(args), False
+            # The guard reads every module, so the entry that served the last two calls is launched first.
+            expected = self._last() if self._steady and not (kwargs or any_mode_is_on()) else None
+            started, self._steady = expected.launch_before_checks(args) if expected else None, False
             if (call := self._call(args, kwargs)) is None:
                 return self.__wrapped__(*args, **kwargs)
             key = self.policy.cache_key(call)
-            if (entry := self._cache.get(key)) is None:
-                return self._miss(args, kwargs)
+            if (variants := self._cache.variants.get(key)) is None or (entry := variants.find()) is None:
+                return self._miss(key, variants, call)
+            self._cache.hit(entry)
             self._misses_in_a_row = 0
             if not entry.fits(call):
                 return self._eagerly("cache_key gives one key to tensors of different layouts", args, kwargs)
             self._steady, self._last = self._last() is entry, weakref.ref(entry)
             if entry.phase in ("graphed", "eager"):
                 return entry(call, started if entry is expected else None)
-            return self._early(entry, key, call)
+            return self._prepare(entry, call)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a decorator on a method. The instance is an argument like any other, and is keyed by identity."""
@@ -89,7 +101,7 @@ class Graphed(Proxy):
         return twin
 
     def reset(self) -> None:
-        """Forgets every graph, and frees its memory. Call it after changing something that the model's Python reads."""
+        """Forgets every graph, and frees its memory. Call it after changing state that Python cannot see."""
         with self._lock:
             self._cache.clear()
             self._keys = None
@@ -110,7 +122,7 @@ class Graphed(Proxy):
             return None
         self._keys = self._keys or Keys(self.__wrapped__, self.policy)
         try:
-            call = self._keys.call(args, kwargs)
+            call = self._keys.call(args, kwargs, default_device())
             reason = "an argument is a sparse, nested or wrapper tensor, which has no single address"
         except Refusal as refusal:
             call, reason = None, str(refusal)
@@ -122,43 +134,69 @@ class Graphed(Proxy):
         warn(f"This call stays eager: {reason}.")
         return self.__wrapped__(*args, **kwargs)
 
-    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        assert self._keys
+    def _miss(self, key: Hashable, variants: Variants | None, call: Call) -> Any:
+        self._cache.misses += 1
+        changes: list[Change] = []
+        if variants is None:
+            self._count_new_key()
+        else:
+            latest = variants.entries[0]
+            changes = latest.guard.changes() if latest.guard else []
+            if not variants.admits(changes):
+                if changes and not variants.warned and latest.phase != "eager":
+                    variants.warned = True
+                    warn(_CHANGES_TOO_OFTEN.format(name_of(self.__wrapped__), latest.text, changes[0]))
+                return self.__wrapped__(*call.args, **call.kwargs)
+            self._make_room(variants, call)
+        entry = CacheEntry(
+            self.__wrapped__, self.policy, self._backend, call, self._text(call, key), self._start(variants, call)
+        )
+        entry.notes += [f"It serves another host state than the entry before it: {each}." for each in changes[:1]]
+        self._cache.put(key, entry, variants or Variants())
+        return self._prepare(entry, call)
+
+    def _count_new_key(self) -> None:
         self._misses_in_a_row += 1
-        if self._cache.misses > 1:  # or the survey has only just been made
-            self._keys.survey()
-        call = self._keys.call(args, kwargs)
-        assert call
         if self._misses_in_a_row >= _RESTLESS_MISSES:
             warn(
                 "Every call has a new cache key, so none is graphed. Pad the shapes, pass numbers that change as "
                 "tensors, or give the cache more capacity."
             )
-        entry = CacheEntry(self.__wrapped__, self.policy, self._backend, self._keys.mutated)
-        key = self.policy.cache_key(call)
-        entry.label(self._text(call, key), call)
-        self._cache.put(key, entry)
-        return self._early(entry, key, call)
 
-    def _early(self, entry: CacheEntry, key: Hashable, call: Call) -> Any:
-        """A call may show that an argument is written. Its strides are then part of the key."""
-        assert self._keys
-        keys, captures = self._keys, entry.captures
-        mutated = len(keys.mutated)
+    def _start(self, variants: Variants | None, call: Call) -> Warming:
+        """Calls that have been seen to repeat, in another state or with other strides, need not wait as long."""
+        for strides in {entry.strides for entry in self._cache.entries.values()} - {call.key.strides}:
+            other = copy.copy(call)
+            other.key = call.key._replace(strides=strides)
+            alike = self._cache.variants.get(self.policy.cache_key(other))
+            if alike and (lent := next(filter(None, (entry.lend() for entry in alike.entries)), None)):
+                return Warming(FEWEST_WARM_UPS, lent)
+        repeats = variants is not None and variants.captured
+        return Warming(FEWEST_WARM_UPS if repeats else self.policy.warm_ups)
+
+    def _make_room(self, variants: Variants, call: Call) -> None:
+        """The graphs of earlier states, and the tensors that only they still hold, may take a share of free memory."""
+        current = Reach(roots_of(self.__wrapped__, call))
+        device = self._backend.choose([*call.tensors, *current.tensors.values()])
+        room, counted = room_bytes(device) if device else 0, set(current.names)
+        for entry in list(variants.entries):
+            stale = {id(each): each for each in entry.guard.storages if id(each) not in counted} if entry.guard else {}
+            held = (entry.pool_bytes() or 0) + sum(storage.nbytes() for storage in stale.values())
+            if held > room or (entry.guard and not entry.guard.memory_holds()):
+                self._cache.discard(entry)
+                self._cache.evictions += 1
+            else:
+                room, counted = room - held, counted | stale.keys()
+
+    def _prepare(self, entry: CacheEntry, call: Call) -> Any:
+        """A call may show that an argument is part of the model's state, which changes the keys of later ones."""
+        keys, guard = self._keys, entry.guard
         result = entry(call)
-        if len(keys.mutated) != mutated:
-            self._file_again(entry, key, call)
-        if entry.captures != captures or not entry.hits:
-            keys.survey()  # modules and tensors that the first call made, or that have moved
+        if keys and entry.guard and entry.guard is not guard:
+            keys.note_state(entry.guard.storages)
+        if entry.captures and (variants := self._cache.variants.get(entry.key)):
+            variants.captured = True
         return result
-
-    def _file_again(self, entry: CacheEntry, key: Hashable, call: Call) -> None:
-        assert self._keys
-        call.key = self._keys.with_strides(call)
-        self._cache.discard(key)
-        key = self.policy.cache_key(call)
-        entry.label(self._text(call, key), call)
-        self._cache.put(key, entry)
 
     def _text(self, call: Call, key: Hashable) -> str:
         assert self._keys
@@ -174,5 +212,6 @@ def recapture(fast: Graphed, args: tuple[Any, ...], surround: Surround) -> None:
     `surround` is entered round each capture itself, and not round the copies that undo it.
     """
     call = fast._call(args, {})
-    if call and (entry := fast.cache.entries.get(fast.policy.cache_key(call))):
+    variants = call and fast.cache.variants.get(fast.policy.cache_key(call))
+    if call and variants and (entry := variants.find()):
         entry.recapture(call, surround)

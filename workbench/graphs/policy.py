@@ -30,7 +30,7 @@ class Policy:
     capture_collectives: put NCCL collectives in the graph.
     share_graphs: repeated regions with the same weights run one graph, at the cost of copying activations in and out.
     copy_weights: so do those with other weights, which are copied in too.
-    borrow_outputs: return the graph's own output tensors, which the next call overwrites.
+    borrow_outputs: return the graph's own output tensors and gradients, which the next call overwrites.
     keep_faster: time some calls each way, and stay eager if that is faster.
     fold: replay random numbers with no prologue.
     """
@@ -68,5 +68,5 @@ class Policy:
         return "static" if fixed else "copied"
 
     def cache_key(self, call: "Call") -> Hashable:
-        """Calls with equal keys share a graph. Add whatever else the model's Python depends on."""
+        """Calls with equal keys, in the same host state, share a graph. Add any state that Python cannot see."""
         return call.key

@@ -9,10 +9,14 @@ from workbench.graphs.build.capture_recorder import CaptureRecorder
 from workbench.graphs.build.sharing import Transcript, share
 from workbench.graphs.cuda.segments import Segment, SegmentCapturer
 from workbench.graphs.errors import Refusal, first_line
-from workbench.graphs.replay.program import EagerStep, Fetch, Floating, Inputs
-from workbench.graphs.state.reach import Reach, is_open
+from workbench.graphs.replay.call import Call
+from workbench.graphs.replay.copies import Duplicator, view_like
+from workbench.graphs.replay.inputs import Inputs
+from workbench.graphs.replay.program import Fetch, Outputs
+from workbench.graphs.replay.steps import EagerStep, Progress
+from workbench.graphs.state.reach import Reach, Slot, is_open
 from workbench.graphs.state.structure import TreeSpec, flatten, is_record
-from workbench.graphs.state.tensors import is_plain, view_of
+from workbench.graphs.state.tensors import is_dense, is_plain, span_bytes
 from workbench.records.plan import Plan, Step, Value
 
 
@@ -21,58 +25,87 @@ def flatten_result(result: Any, tensors: list[torch.Tensor], reach: Reach) -> Tr
 
     def opens(value: Any) -> bool:
         made = hasattr(value, "__dict__") and not callable(value) and is_open(type(value))
-        return id(value) not in reach.objects and (is_record(value) or (made and not isinstance(value, type(torch))))
+        return is_record(value) or (made and not isinstance(value, type(torch)))
 
-    return flatten(result, tensors, opens)
+    return flatten(result, tensors, opens, lambda value: id(value) in reach.objects)
 
 
 class Results:
     """How each tensor that leaves the call is had after a replay. It is what eager would give: a new tensor, the
-    caller's own argument, or the model's own state."""
+    caller's own argument, the model's own state, or a view of any of these."""
 
-    def __init__(self, recorder: CaptureRecorder, inputs: Inputs, written: set[int]) -> None:
-        self._builder, self._inputs, self._written = recorder, inputs, written
+    def __init__(
+        self, recorder: CaptureRecorder, inputs: Inputs, call: Call, written: list[int], *, borrow: bool
+    ) -> None:
+        self._recorder, self._inputs, self._call, self._borrow = recorder, inputs, call, borrow
         self._positions: dict[int, tuple[int, torch.Tensor]] = {}
-        self.fetches: list[Fetch] = []
+        self._fetches: list[Fetch] = []
+        self._fresh: list[torch.Tensor] = []
+        self._views_arguments = False
+        for index in written:
+            self._require_strides(index)
 
-    def add(self, value: Any, *, borrow: bool) -> tuple[TreeSpec, list[int]]:
+    def outputs(self, result: Any, slots: list[Slot]) -> Outputs:
+        spec, order = self._add(result)
+        left = [(Slot(slot.owner, slot.key, slot.is_item, slot.name), *self._add(slot.now())) for slot in slots]
+        fresh = self._fresh
+        copy = (lambda: fresh) if self._borrow else Duplicator(fresh)
+        return Outputs(spec, order, left, self._fetches, copy, self._views_arguments)
+
+    def _add(self, value: Any) -> tuple[TreeSpec, list[int]]:
         tensors: list[torch.Tensor] = []
-        spec = flatten_result(value, tensors, self._builder.reach)
+        spec = flatten_result(value, tensors, self._recorder.reach)
         for tensor in tensors:
             if id(tensor) not in self._positions:
-                self._positions[id(tensor)] = len(self.fetches), tensor
-                self.fetches.append(self._fetch(tensor, borrow))
+                self._positions[id(tensor)] = len(self._fetches), tensor
+                self._fetches.append(self._fetch(tensor))
         return spec, [self._positions[id(tensor)][0] for tensor in tensors]
 
-    def _fetch(self, tensor: torch.Tensor, borrow: bool) -> Fetch:
+    def _fetch(self, tensor: torch.Tensor) -> Fetch:
+        recorder, own = self._recorder, self._inputs.tensors
         if not is_plain(tensor):
             raise Refusal(f"it returns a {type(tensor).__name__} with layout {tensor.layout}, which has no one address")
-        for index, own in enumerate(self._inputs.tensors):
-            if tensor is own:
-                return lambda tensors, _: tensors[index]
-        for index in self._written:
-            own = self._inputs.tensors[index]
-            if tensor.untyped_storage() is own.untyped_storage() and tensor.dtype == own.dtype:
-                return _view_of_argument(index, tensor, int(tensor.storage_offset() - own.storage_offset()))
-        source = self._builder.source(tensor)
+        for index in (index for index, each in enumerate(own) if tensor is each):
+            self._require_strides(index)
+            return lambda tensors, *_: tensors[index]
+        for index in (*self._inputs.copied, *range(len(self._call.tensors), len(own))):
+            if tensor.untyped_storage() is own[index].untyped_storage():
+                self._require_strides(index)
+                return _view_of_argument(index, tensor.detach(), span_bytes(tensor)[0] - span_bytes(own[index])[0])
+        source = recorder.source(tensor)
         if isinstance(source, Value):
-            return lambda _, floating: floating[source]
-        if id(tensor) in self._builder.reach.objects:
+            return lambda _, progress, __: progress.floating[source]
+        if id(tensor) in recorder.reach.objects:
             return lambda *_: tensor
-        origin = self._builder.trace.buffers[self._builder.buffers.value(tensor).buffer].origin
+        origin = recorder.trace.buffers[recorder.buffers.value(tensor).buffer].origin
         if origin == "carried":
             raise Refusal("it returns a tensor that the call before left behind (rebound state)")
         if origin in ("state", "hidden"):
             return lambda *_: source.detach()  # a view of its own, whose shape the caller may change
-        return (lambda *_: source) if borrow else (lambda *_: source.clone())
+        at = len(self._fresh)
+        self._fresh.append(source)
+        if tensor.requires_grad and tensor.is_leaf and not self._borrow:
+            return lambda _, __, fresh: fresh[at].requires_grad_()
+        return lambda _, __, fresh: fresh[at]
+
+    def _require_strides(self, index: int) -> None:
+        """The caller would see the difference between that argument and a stand-in with other strides."""
+        self._views_arguments = True
+        if index < len(self._call.tensors):
+            given, own = self._call.tensors[index], self._inputs.tensors[index]
+            if given.stride() != own.stride() and not is_dense(given):
+                raise Refusal(f"it writes or returns {self._call.names[index]}, a thin slice of a large tensor")
 
 
-def _view_of_argument(index: int, view: torch.Tensor, distance: int) -> Fetch:
-    dtype, shape, strides = view.dtype, view.shape, view.stride()
+def _view_of_argument(index: int, view: torch.Tensor, distance_bytes: int) -> Fetch:
+    dtype, shape, strides, plain = view.dtype, view.shape, view.stride(), not (view.is_conj() or view.is_neg())
 
-    def fetch(tensors: list[torch.Tensor], _: Floating) -> torch.Tensor:
-        offset = int(tensors[index].storage_offset()) + distance
-        return view_of(tensors[index].untyped_storage(), dtype, offset, shape, strides)
+    def fetch(tensors: list[torch.Tensor], *_: object) -> torch.Tensor:
+        argument = tensors[index]
+        offset_bytes = int(argument.storage_offset()) * argument.element_size() + distance_bytes
+        if plain and argument.dtype == dtype:
+            return argument.as_strided(shape, strides, offset_bytes // dtype.itemsize)
+        return view_like(view, argument.untyped_storage(), offset_bytes)
 
     return fetch
 
@@ -111,6 +144,6 @@ def _shared(plan: Plan, members: list[Step], transcript: Transcript | None, anot
     return None
 
 
-def _launcher(segment: Segment) -> Callable[[Floating], object]:
+def _launcher(segment: Segment) -> Callable[[Progress], object]:
     launch = segment.launch
     return lambda _: launch()

@@ -1,6 +1,8 @@
-"""One attempt to capture a call. It leaves the model as it found it, so the call itself still has to be made."""
+"""One attempt to capture a call, in a trial that has been rewound."""
 
+import collections
 import re
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,19 +14,23 @@ from workbench.graphs.build.assembly import Results, flatten_result, link
 from workbench.graphs.build.capture_recorder import CaptureRecorder
 from workbench.graphs.build.gradients import NO_GRADIENTS, needs_gradient
 from workbench.graphs.build.sharing import Transcript
-from workbench.graphs.build.warm_up import WarmUp
+from workbench.graphs.build.trial import Trial
+from workbench.graphs.build.warm_up import WarmUp, roots_of, unrepeatable
 from workbench.graphs.cuda.backend import Backend
 from workbench.graphs.cuda.segments import Randomness, Segment, SegmentCapturer
 from workbench.graphs.errors import Refusal
 from workbench.graphs.planning.planner import plan, unmatched
 from workbench.graphs.policy import Policy
-from workbench.graphs.replay.call import Call
 from workbench.graphs.replay.guard import Guard
-from workbench.graphs.replay.program import Inputs, Program
-from workbench.graphs.state.reach import MISSING, SCALARS, Slot
-from workbench.graphs.state.snapshot import HostSnapshot
-from workbench.graphs.state.structure import rebuild
-from workbench.graphs.state.tensors import is_plain
+from workbench.graphs.replay.inputs import Inputs
+from workbench.graphs.replay.program import Program
+from workbench.graphs.replay.steps import EagerStep
+from workbench.graphs.state.changes import Change
+from workbench.graphs.state.dependencies import Dependencies, place
+from workbench.graphs.state.reach import MISSING, Slot
+from workbench.graphs.state.structure import opaque, rebuild
+from workbench.graphs.state.tensors import Storage, is_plain
+from workbench.graphs.state.tracer import ReadTracer
 from workbench.records.plan import Plan
 
 Surround = Callable[[], AbstractContextManager[None]]
@@ -39,109 +45,147 @@ class CapturedCall:
     segments: list[Segment]
     notes: list[str]
     foreign: bool  # whether it holds kernels that are no operator's, as compiled code, CuPy and CuTe launch
+    state: dict[int, Storage]  # the static memory that its operators use, by buffer
 
 
 class Attempt:
-    def __init__(self, warm_up: WarmUp, policy: Policy, backend: Backend, call: Call, surround: Surround) -> None:
-        expected = warm_up.plan
-        assert warm_up.device and expected
-        self._warm_up, self._policy, self._backend, self._call = warm_up, policy, backend, call
+    def __init__(self, warm_up: WarmUp, policy: Policy, backend: Backend, trial: Trial, surround: Surround) -> None:
+        expected, call = warm_up.plan, trial.call
+        assert warm_up.device and warm_up.dependencies and expected
+        self._warm_up, self._policy, self._backend, self._trial = warm_up, policy, backend, trial
         self._device, self._expected, self._surround = warm_up.device, expected, surround
-        self._reach = warm_up.reach(call)
-        self._inputs = Inputs(call, warm_up.mutated)
+        self._dependencies = warm_up.dependencies
+        self._copied_gradients = self._choose_gradients()
+        self._inputs = Inputs(call, warm_up.mutated, [slot.owner for slot in self._copied_gradients])
         self._capturers: list[SegmentCapturer] = []
-        arguments = dict(zip(call.names, zip(self._inputs.tensors, call.static, strict=True), strict=True))
-        self.recorder = CaptureRecorder(self._device, self._reach, arguments, warm_up.buffers)
+        names = [*call.names, *(slot.name for slot in self._copied_gradients)]
+        static = call.static + [False] * len(self._copied_gradients)
+        arguments = dict(zip(names, zip(self._inputs.tensors, static, strict=True), strict=True))
+        self.recorder = CaptureRecorder(self._device, trial.reach, arguments, warm_up.buffers)
 
     def capture(self, target: Callable[..., Any], refused: dict[str, str]) -> CapturedCall:
         """Raises a `Refusal` if it cannot be done."""
-        recorder, call = self.recorder, self._call
-        recorder.refused = refused
-        if needs_watching(self._expected):
+        recorder, trial, warm_up = self.recorder, self._trial, self._warm_up
+        recorder.refused, recorder.tracer = refused, (tracer := ReadTracer(roots_of(target, trial.call)))
+        recorder.undoable = not trial.before.left_out or warm_up.counts_its_writes
+        if needs_watching(self._expected, self._dependencies):
             recorder.watched = lambda number: number in recorder.judge.dynamic
         transcript = Transcript() if any(step.shares is not None for step in self._expected.steps) else None
-        host, snapshot = HostSnapshot(self._reach), self._warm_up.snapshot(self._reach, call)
+        self._inputs.load(trial.call.tensors)
+        for slot, own in zip(self._copied_gradients, self._inputs.gradients, strict=True):
+            slot.put(own)
+        gradients = [slot.now() for slot in trial.gradients]
+        args, kwargs = rebuild(trial.call.full_spec(), iter(self._inputs.tensors))
         try:
-            self._inputs.load(call.tensors)
-            args, kwargs = rebuild(call.full_spec(), iter(self._inputs.tensors))
-            result = recorder.capture(self._capturer(), self._policy, transcript, target, args, kwargs)
-            return self._assemble(result, host.changes(), transcript)
+            capturer = self._capturer()
+            result = recorder.capture(capturer, self._policy, transcript, trial.log.outcomes, target, args, kwargs)
+            made = [slot for slot, before in zip(trial.gradients, gradients, strict=True) if slot.now() is not before]
+            return self._assemble(result, tracer, made, transcript)
         finally:
-            recorder.watched = None
-            host.restore()
-            snapshot.restore()
+            recorder.watched = recorder.tracer = None
+            for change in tracer.dependencies.changes():
+                change.slot.put(change.slot.value)
+
+    def _choose_gradients(self) -> list[Slot]:
+        """A gradient that the call finds is copied in, since each backward may make another. One that can be reached
+        in some other way, as a part of a flat buffer can, has to be read where it lies."""
+        warm_up = self._warm_up
+        found = [slot for slot in self._trial.gradients if slot.value is not None and is_plain(slot.value)]
+        others = [*(each.tensor for each in self._dependencies.tensors.values()), *self._trial.call.tensors]
+        storages = [each.untyped_storage() for each in (*others, *(slot.value for slot in found)) if is_plain(each)]
+        holders, used = collections.Counter(map(id, storages)), warm_up.used_storages()
+        return [
+            slot
+            for slot in found
+            if holders[id(storage := slot.value.untyped_storage())] == 1
+            and storage.nbytes() == slot.value.nbytes
+            and (id(storage) in used or (warm_up.has_unseen_kernels and id(slot.owner) in self._dependencies.gradients))
+        ]
 
     def _capturer(self) -> SegmentCapturer:
-        beside = self._capturers[0] if self._capturers else None
-        randomness: Randomness = "none" if not self._warm_up.draws else "folded" if self._policy.fold else "ordinary"
+        beside, warm_up = self._capturers[0] if self._capturers else None, self._warm_up
+        randomness: Randomness = "none" if not warm_up.draws else "folded" if self._policy.fold else "ordinary"
         capturer = self._backend.capturer(self._device, randomness=randomness, beside=beside)
-        if uses := [op for op in self._expected.trace.ops if op.kind == "operator" and _USES_BLAS.search(op.name)]:
+        operators = [op for op in self._expected.trace.ops if op.kind == "operator"]
+        if uses := [op for op in operators if _USES_BLAS.search(op.name)]:
             narrow = (value.dtype for op in uses for value in op.inputs if value.dtype in ("bfloat16", "float16"))
             capturer.reserve_workspace(getattr(torch, next(narrow, "float32")))
+        # The trap for launches on the default stream also springs on other threads, so it is set only where needed.
+        custom = any(not op.name.startswith(("aten.", "prims.", "inductor.")) for op in operators)
+        capturer.catches_default_stream = warm_up.calls_native or custom or threading.active_count() == 1
         capturer.surround = self._surround
         self._capturers.append(capturer)
         return capturer
 
-    def _assemble(self, result: Any, changes: list[Slot], transcript: Transcript | None) -> CapturedCall:
-        recorder, call = self.recorder, self._call
-        self._warm_up.note_writes(recorder, call)
-        write_backs = [index for index in self._inputs.copied if call.names[index] in self._warm_up.mutated]
-        results = Results(recorder, self._inputs, set(write_backs))
-        spec, order = results.add(result, borrow=self._policy.borrow_outputs)
-        # A gradient is the graph's own tensor, as with a capture by hand: a copy would double their memory.
-        published = [
-            (Slot(slot.owner, slot.key, slot.is_item, slot.name), *results.add(slot.now(), borrow=slot.key == "grad"))
-            for slot in changes
-            if self._is_published(slot)
-        ]
-        made = plan(recorder.trace, self._policy)
-        self._warm_up.describe_inputs(made)
+    def _assemble(
+        self, result: Any, tracer: ReadTracer, gradients: list[Slot], transcript: Transcript | None
+    ) -> CapturedCall:
+        recorder, warm_up, call = self.recorder, self._warm_up, self._trial.call
+        left = self._published(tracer, tracer.dependencies.changes())
+        warm_up.note_writes(recorder, call)
+        write_backs = [index for index in self._inputs.copied if call.names[index] in warm_up.mutated]
+        results = Results(recorder, self._inputs, call, write_backs, borrow=self._policy.borrow_outputs)
+        outputs = results.outputs(result, [*left, *gradients])
+        made = warm_up.describe_inputs(plan(recorder.trace, self._policy))
         steps, segments = link(recorder, made, transcript, self._capturer)
         for capturer in self._capturers:
             capturer.finish()
-        hidden = list(recorder.buffers.hidden.values())
-        counted = [(index, call.names[index] in self._warm_up.counted) for index in write_backs]
-        held = [recorder.buffers.storage(n) for n, each in enumerate(recorder.trace.buffers) if each.origin == "state"]
-        held += [slot.value for slot in changes if slot.key != "grad"]  # compiled kernels may read them unseen
-        program = Program(self._inputs, self._capturers, steps, counted, spec, results.fetches, order, published, held)
-        notes = self._capturers[0].notes + _lost_effects(changes, recorder) + unmatched(self._policy, recorder.trace)
-        guard = Guard(self._reach, changes + self._unread_gradients(held), hidden)
-        return CapturedCall(program, guard, made, segments, notes, recorder.foreign)
+        lasting = (number for number, each in enumerate(recorder.trace.buffers) if each.origin in ("state", "hidden"))
+        state = {number: storage for number in lasting if (storage := recorder.buffers.storage(number)) is not None}
+        program = Program(
+            self._inputs,
+            self._capturers,
+            steps,
+            any(isinstance(step, EagerStep) for step in steps),
+            [(index, call.names[index] in warm_up.counted) for index in write_backs],
+            self._written_gradients(),
+            outputs,
+            warm_up.versioned,
+            list(state.values()),
+        )
+        dependencies = Dependencies.union(self._dependencies, tracer.dependencies)
+        dependencies.forget([*left, *warm_up.published])
+        for spec in (outputs.result, *(spec for _, spec, _ in outputs.published)):
+            dependencies.pinned.update(map(id, opaque(spec)))
+        guard = Guard(dependencies, recorder.buffers.hidden.values(), self._static_gradients(state))
+        notes = self._capturers[0].notes + unmatched(self._policy, recorder.trace)
+        return CapturedCall(program, guard, made, segments, notes, recorder.foreign, state)
 
-    def _unread_gradients(self, held: list[Any]) -> list[Slot]:
+    def _published(self, tracer: ReadTracer, changes: list[Change]) -> list[Slot]:
+        """Where the call leaves values that it does not read. A replay leaves them there too."""
+        if problem := unrepeatable(tracer, changes):
+            raise Refusal(problem)
+        slots, stores = [change.slot for change in changes], tracer.dependencies.stores()
+        strays = [slot for slot in slots if place(slot) not in self._warm_up.stores]
+        if strays := strays or [slot for slot in self._warm_up.published if place(slot) not in stores]:
+            raise Refusal(f"only some of its calls set {strays[0].name}")
+        for slot in slots:
+            tensors: list[torch.Tensor] = []
+            flatten_result(slot.now(), tensors, self._trial.reach)
+            if any(needs_gradient(tensor) for tensor in tensors if id(tensor) not in self._trial.reach.objects):
+                raise Refusal(NO_GRADIENTS.format(f"what it leaves in {slot.name}"))
+        return [Slot(slot.owner, slot.key, slot.is_item, slot.name, MISSING) for slot in slots]
+
+    def _written_gradients(self) -> list[int]:
+        recorder, first = self.recorder, len(self._trial.call.tensors)
+        ops = recorder.trace.ops
+        written = {value.buffer for op in ops for value in op.writes + op.inputs * (op.kind == "function")}
+        own = enumerate(recorder.arguments[first:], first)
+        return [index for index, value in own if recorder.foreign or value.buffer in written]
+
+    def _static_gradients(self, state: dict[int, Storage]) -> list[Slot]:
         """Those of a model that is trained elsewhere come and go, and are nothing to this graph."""
-        read = set(map(id, held))
-        slots = (slot for slot in self._reach.slots if slot.key == "grad" and isinstance(slot.owner, torch.Tensor))
-        made = [slot for slot in slots if slot.value is not None and is_plain(slot.value)]
-        return [] if self.recorder.foreign else [slot for slot in made if id(slot.value.untyped_storage()) not in read]
-
-    def _is_published(self, slot: Slot) -> bool:
-        """Whether the call leaves tensors there for its caller, as backward does in `.grad`."""
-        if slot.key == "grad":
-            return True
-        if slot.value is MISSING and not isinstance(slot.key, str):
-            return False  # a memo, under a key that the next call would not use
-        tensors: list[torch.Tensor] = []
-        flatten_result(slot.now(), tensors, self._reach)
-        if any(needs_gradient(tensor) for tensor in tensors if id(tensor) not in self._reach.objects):
-            raise Refusal(NO_GRADIENTS.format(f"what it leaves in {slot.name}"))
-        return bool(tensors) and self._ours(tensors)
-
-    def _ours(self, tensors: list[torch.Tensor]) -> bool:
-        """What an eager function leaves in the model, it leaves there again at each replay."""
-        buffers = self.recorder.buffers
-        return all(self.recorder.trace.buffers[buffers.value(tensor).buffer].origin != "inside" for tensor in tensors)
+        used, copied = set(map(id, state.values())), set(map(id, self._copied_gradients))
+        slots = [slot for slot in self._trial.gradients if slot.value is not None and id(slot) not in copied]
+        unseen = self._dependencies.gradients if self.recorder.foreign else ()
+        return [
+            s for s in slots if is_plain(s.value) and (id(s.value.untyped_storage()) in used or id(s.owner) in unseen)
+        ]
 
 
-def needs_watching(expected: Plan) -> bool:
-    """Watching Python's reads makes torch.compile recompile and turns some fast paths off, so it is done only where
-    there is something to read: a tensor on the host, or one that an eager operator made."""
+def needs_watching(expected: Plan, dependencies: Dependencies) -> bool:
+    """Watching Python's looks at tensors makes torch.compile recompile and turns some fast paths off, so it is done
+    only where there is something to look at: a tensor on the host, or one that an eager operator made."""
     on_host = any(not buffer.on_device and buffer.origin == "input" for buffer in expected.trace.buffers)
+    on_host |= any(each.tensor.device.type != expected.trace.device for each in dependencies.tensors.values())
     return on_host or any(expected.trace.ops[step.start].kind == "operator" for step in expected.breaks)
-
-
-def _lost_effects(changes: list[Slot], recorder: CaptureRecorder) -> list[str]:
-    names = [slot.name for slot in changes if isinstance(slot.now(), SCALARS) and slot.key != "grad"]
-    if not names or any(op.kind == "function" for op in recorder.trace.ops):
-        return []
-    return [f"The model's Python changes {', '.join(names[:3])} at each call. Replay does not."]

@@ -10,11 +10,14 @@ import torch
 from workbench.graphs.build.sharing import Transcript
 from workbench.graphs.cuda.segments import Segment, SegmentCapturer
 from workbench.graphs.errors import Refusal, first_line
+from workbench.graphs.optrace.outcomes import Outcome
 from workbench.graphs.optrace.recorder import Recorder
 from workbench.graphs.planning.judge import Decision, Judge
 from workbench.graphs.policy import Policy
-from workbench.graphs.replay.program import EagerStep, Source, call_eagerly
+from workbench.graphs.replay.steps import EagerStep, FunctionStep, Source, call_eagerly
 from workbench.graphs.state.structure import flatten
+from workbench.graphs.state.tensors import is_plain, whole
+from workbench.graphs.state.tracer import paused
 from workbench.records.plan import Op, Value
 
 _UNSEEN = "launches past the dispatcher"
@@ -23,6 +26,7 @@ _DEFAULT_STREAM = (
     "to the default one, and the capture would drop it: pass torch.cuda.current_stream().cuda_stream, fetched at each "
     "call, or put it in an @eager function"
 )
+_NO_ROOM = "it has kernels that may write any tensor, and there is no room to copy them all for a trial"
 _OLD_GRAPH = (
     ". If a loss or output of an earlier backward is still alive, autograd goes on using that call's stream: detach it"
 )
@@ -39,8 +43,18 @@ class Unsafe(Refusal):
 class CaptureRecorder(Recorder):
     """`parts` are segments, with the position of their first operator, and eager steps, in order."""
 
-    def capture(self, capturer: SegmentCapturer, policy: Policy, transcript: Transcript | None, *call: Any) -> Any:
-        self.trace.captured = True
+    undoable = True  # whether the trial can undo a write that no operator declares
+
+    def capture(
+        self,
+        capturer: SegmentCapturer,
+        policy: Policy,
+        transcript: Transcript | None,
+        outcomes: list[Outcome],
+        *call: Any,
+    ) -> Any:
+        """The eager functions do not run again: they have the `outcomes` that they had in the real call."""
+        self.trace.captured, self._outcomes = True, iter(outcomes)
         self.parts: list[tuple[int, Segment] | EagerStep] = []
         self.judge, self.floating = Judge(self.trace.buffers, policy), set[Value]()
         self._capturer, self._transcript, self._start = capturer, transcript, 0
@@ -57,10 +71,13 @@ class CaptureRecorder(Recorder):
         return result
 
     def perform(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        self._decision = decision = self.judge.decide(op)
+        with paused():  # a policy is no part of the model
+            self._decision = decision = self.judge.decide(op)
         if decision.refusal:
             self.trace.ops.append(op)
             raise Refusal(decision.refusal)
+        if _is_custom(op) and not self.undoable:
+            raise Refusal(_NO_ROOM)
         if self._capturer.broken():
             raise Refusal(self._broken(op))
         if self._capturer.dropping():
@@ -130,13 +147,29 @@ class CaptureRecorder(Recorder):
         else:
             spec = flatten((args, kwargs), tensors)
         modes = _modes_now(self.device.type) if op.kind == "function" else _below_autograd
-        self.parts.append(EagerStep(op, func, spec, [self.source(tensor) for tensor in tensors], modes))
+        kind = FunctionStep if op.kind == "function" else EagerStep
+        self.parts.append(kind(op, func, spec, [self.source(tensor) for tensor in tensors], modes))
         return (self.carry_out if op.kind == "function" else call_eagerly)(op, func, args, kwargs)
+
+    def call_function(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        step, tensors = self.parts[-1], list[torch.Tensor]()
+        assert isinstance(step, FunctionStep)
+        if (outcome := next(self._outcomes, None)) is None or outcome.error:
+            raise Refusal(f"the eager function {op} raised an error, or did not run, in the call before the capture")
+        self.flatten_arguments(args, kwargs, tensors)
+        is_state = [self.trace.buffers[value.buffer].origin in ("state", "hidden") for value in op.inputs]
+        written = [whole(storage) for storage, _ in outcome.storages] + [tensors[at] for at, _ in outcome.arguments]
+        op.writes += [self.buffers.value(tensor) for tensor in written if is_plain(tensor)]
+        given = [tensors[at].untyped_storage() for at, _ in outcome.arguments if is_state[at]]
+        step.prepare(is_state, [*(storage for storage, _ in outcome.storages), *given])
+        return outcome.repeat(tensors)
 
     def _end_segment(self, op: Op | None) -> None:
         if self._capturer.broken():
             raise Refusal(self._broken(op))
         self._look_for_foreign()
+        if self.foreign and not self.undoable:
+            raise Refusal(_NO_ROOM)
         try:
             if op is not None and self._capturer.forked():
                 raise RuntimeError("it runs on a side stream")
@@ -161,6 +194,10 @@ class CaptureRecorder(Recorder):
         )
         backward = any(each is not None and "backward" in each.traits for each in (last, op))
         return _DEFAULT_STREAM.format(where=where) + _OLD_GRAPH * backward
+
+
+def _is_custom(op: Op) -> bool:
+    return op.kind == "operator" and not op.name.startswith(("aten.", "prims.", "c10d.", "_c10d"))
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from workbench.graphs.planning.judge import Judge
 from workbench.graphs.planning.planner import plan, unmatched
 from workbench.graphs.policy import Policy
 from workbench.graphs.replay.call import Keys
+from workbench.graphs.state.dependencies import Dependencies
 from workbench.records.plan import Entry, Op, Report
 
 _CALLS = 4
@@ -34,14 +35,14 @@ class _Judging(Recorder):
 
 def preview(target: Callable[..., Any], args: tuple[Any, ...], policy: Policy) -> Report:
     keys = Keys(target, policy)
-    warm_up = WarmUp(target, policy, _Host(), keys.mutated)
+    warm_up = WarmUp(target, policy, _Host())
     for _ in range(_CALLS):
         if (call := keys.call(args, {})) is None:
             return Report([Entry("", "eager", "an argument is a sparse, nested or wrapper tensor")], misses=1)
         warm_up.call(call)
     made = warm_up.plan
     assert call and warm_up.device and made
-    if needs_watching(made):
+    if needs_watching(made, warm_up.dependencies or Dependencies()):
         arguments = dict(zip(call.names, zip(call.tensors, call.static, strict=True), strict=True))
         recorder = _Judging(warm_up.device, warm_up.reach(call), arguments, warm_up.buffers)
         recorder.judge = Judge(recorder.trace.buffers, policy)

@@ -1,6 +1,7 @@
 """The eager calls before a capture: each is recorded, and compared with the one before."""
 
-from collections.abc import Callable, Iterable
+import linecache
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,52 +10,84 @@ import torch
 from workbench.graphs.build.assembly import flatten_result
 from workbench.graphs.build.gradients import NO_GRADIENTS, needs_gradient
 from workbench.graphs.cuda.backend import Backend, random_offset
+from workbench.graphs.cuda.internals import compiled_code_may_assert
 from workbench.graphs.errors import Refusal
 from workbench.graphs.optrace.buffers import Buffers
 from workbench.graphs.optrace.changes import first_change
 from workbench.graphs.optrace.follower import Described, Follower
+from workbench.graphs.optrace.outcomes import OutcomeLog
 from workbench.graphs.optrace.recorder import Recorder
 from workbench.graphs.planning.planner import decide, plan
 from workbench.graphs.policy import Policy
 from workbench.graphs.replay.call import Call
-from workbench.graphs.state.reach import Reach
-from workbench.graphs.state.snapshot import TensorSnapshot
+from workbench.graphs.state.changes import Change
+from workbench.graphs.state.dependencies import Dependencies
+from workbench.graphs.state.reach import Reach, Slot
 from workbench.graphs.state.structure import TreeSpec, flatten, leaves, rebuild
 from workbench.graphs.state.tensors import as_bits, is_plain, version_of, whole
+from workbench.graphs.state.tracer import ReadTracer
 from workbench.records.plan import Plan, Trace, Value
 
-_COPIES = ("aten.clone", "aten._to_copy")
 _JUDGED_CALLS = 3  # by then a tensor left by the call before has shown; later calls need only be the same
+_UNSETTLED_CALLS = 3  # in a row. One or two may be filling a cache
+
+
+def roots_of(target: Callable[..., Any], call: Call) -> list[tuple[str, Any]]:
+    return [("self", target), *call.objects(), *call.learnable()]
+
+
+def unrepeatable(tracer: ReadTracer, changes: list[Change]) -> str:
+    """What the call's Python did that a replay would have to do, and cannot."""
+    fix = "Do that outside the call, or in an @eager function"
+    if change := next((change for change in changes if change.was_read), None):
+        return f"its Python changes what it also reads: {change}. {fix}, or keep the value in a tensor on the GPU"
+    for effect, site in tracer.effects.items():
+        return f"its Python {effect}{f' ({site})' * bool(site.file)}, and replay runs no Python. {fix}"
+    return ""
 
 
 class WarmUp:
-    """`cause` is set once it is clear that no graph can stand for these calls."""
+    """`dependencies` is set once a call has left the host state as it found it. `cause` is set once it is clear that no
+    graph can stand for these calls."""
 
-    def __init__(
-        self,
-        target: Callable[..., Any],
-        policy: Policy,
-        backend: Backend,
-        mutated: set[str],
-        counted: Iterable[str] = (),
-    ) -> None:
+    def __init__(self, target: Callable[..., Any], policy: Policy, backend: Backend) -> None:
         self._target, self._policy, self._backend = target, policy, backend
-        self.compiled = hasattr(target, "_torchdynamo_orig_callable") or hasattr(target, "_orig_mod")
-        self.mutated = mutated  # the names of arguments that may be written
-        self.counted = set(counted)  # those whose version counter says so
+        self.mutated: set[str] = set()  # the names of arguments that may be written
+        self.counted: set[str] = set()  # those whose version counter says so
         self.calls, self.cause = 0, ""
         self.draws = False  # whether a call has moved the GPU's default generator
         self.device: torch.device | None = None
         self.trace: Trace | None = None
         self.buffers: Buffers | None = None
+        self.generators: list[torch.Generator] = []
+        self.dependencies: Dependencies | None = None
+        self.published: list[Slot] = []  # that the call sets and does not read
+        self.stores: set[tuple[int, Any]] = set()  # those too that it sets to what they hold
+        self.versioned: list[torch.Tensor] = []  # state whose version counter it raises
+        self.compiled = self.calls_native = self.may_assert = False
         self._walked: Reach | None = None  # by an earlier recorded call, which rebound nothing
         self._described: Described = {}
-        self._generators: list[torch.Generator] = []
-        self._last: dict[Any, tuple[Trace, TreeSpec]] = {}  # by the arguments' strides, which may choose the operators
+        self._last: tuple[Trace, TreeSpec] | None = None
+        self._compared = self._unsettled = 0
+        self._suspicion = ""
 
     @property
     def plan(self) -> Plan | None:
         return self.describe_inputs(plan(self.trace, self._policy)) if self.trace else None
+
+    @property
+    def has_unseen_kernels(self) -> bool:
+        return self.compiled or self.calls_native
+
+    @property
+    def has_backward(self) -> bool:
+        return self.trace is not None and any("backward" in op.traits for op in self.trace.ops)
+
+    @property
+    def counts_its_writes(self) -> bool:
+        """Compiled code raises the version of each tensor that it writes, but an inference tensor has none."""
+        tensors = self.dependencies.tensors.values() if self.dependencies else ()
+        return self.compiled and not self.calls_native and not any(each.tensor.is_inference() for each in tensors)
 
     def mark_refused(self, refused: dict[str, str]) -> None:
         """Operators at which a capture failed."""
@@ -62,32 +95,29 @@ class WarmUp:
             op.refused = refused.get(op.name, "")
 
     def release(self) -> None:
-        self.buffers, self._walked, self._described, self._last, self._generators = None, None, {}, {}, []
+        self._walked, self._described, self._last = None, {}, None
 
     def reach(self, call: Call) -> Reach:
-        return Reach([("self", self._target), *call.objects(), *call.learnable()])
+        if self._walked is None or not self._walked.unchanged():
+            self._walked = Reach(roots_of(self._target, call))
+        return self._walked
 
-    def call(self, call: Call) -> Any:
+    def call(self, call: Call, log: OutcomeLog | None = None) -> Any:
         """Makes the call, once. The first is not recorded: it may compile, tune and initialise."""
         copied = [
             (name, t) for name, t, static in zip(call.names, call.tensors, call.static, strict=True) if not static
         ]
-        before = [
-            (name, t, version_of(t), as_bits(t).clone())
-            for name, t in copied
-            if name not in self.counted & self.mutated
-        ]
-        reach, recorder = self._walked if self._walked and self._walked.unchanged() else self.reach(call), None
+        unknown = [(name, t) for name, t in copied if name not in self.counted & self.mutated]
+        before = [(name, t, version_of(t), as_bits(t).clone()) for name, t in unknown]
+        reach, recorder, problem = self.reach(call), None, ""
         if self.device is None:
             result = self._target(*call.args, **call.kwargs)
-            self.device = self._backend.choose([*call.tensors, *reach.tensors.values()])
+            self.device, self._walked = self._backend.choose([*call.tensors, *reach.tensors.values()]), None
+            self.cause = "" if self.device else "nothing that it uses is on a GPU"
         else:
-            arguments = dict(zip(call.names, zip(call.tensors, call.static, strict=True), strict=True))
-            context = self.device, reach, arguments, self.buffers
-            recorder = Follower(self._described, *context, locates=self.calls <= _JUDGED_CALLS)
-            offset = random_offset(self.device)
-            result, self._described = recorder.run(self._target, call.args, call.kwargs), recorder.described
-            self.draws |= random_offset(self.device) != offset
+            result, recorder, problem = self._record(call, reach, log)
+            if self._unsettled and not problem:  # the calls so far were in other states
+                self._last, self._compared = None, 0
         self.calls += 1
         for name, tensor, version, bits in before:
             counted = version_of(tensor) != version
@@ -95,46 +125,73 @@ class WarmUp:
             # Views of one tensor share its version, so that alone convicts only a tensor that is no view.
             if (counted and not tensor._is_view()) or not torch.equal(as_bits(tensor), bits):
                 self.mutated.add(name)
+        cause = ""
         try:
-            return self._examine(call, result, reach, recorder)
+            result, spec, cause = _detached(result, reach, recorder)
+            for slot in self.published:
+                if (left := _detached(value := slot.now(), reach, None)[0]) is not value:
+                    slot.put(left)
+            if recorder:
+                self._compare(call, recorder, spec)
         except Refusal as refusal:
-            self.cause = self.cause or str(refusal)
-            return result
-
-    def _examine(self, call: Call, result: Any, reach: Reach, recorder: Recorder | None) -> Any:
-        if self.device is None:
-            raise Refusal("nothing that it uses is on a GPU")
-        tensors: list[torch.Tensor] = []
-        spec = flatten_result(result, tensors, reach)
+            cause = cause or str(refusal)
         if recorder:
-            self._compare(call, recorder, spec)
-        self._check_arguments(call)
-        attached = {id(t): t for t in tensors if t.grad_fn is not None and id(t) not in reach.objects}
-        if any(map(needs_gradient, attached.values())):
-            raise Refusal(NO_GRADIENTS.format("its result"))
-        # A spent autograd graph that the caller kept would tie the next backward to this call's stream.
-        detached = {key: tensor.detach() for key, tensor in attached.items()}
-        return rebuild(spec, (detached.get(id(tensor), tensor) for tensor in tensors)) if attached else result
+            self._conclude(cause, problem)
+        return result
 
-    def _check_arguments(self, call: Call) -> None:
-        for name, tensor, static in zip(call.names, call.tensors, call.static, strict=True):
-            if tensor.requires_grad and torch.is_grad_enabled() and not (static and tensor.is_leaf):
-                raise Refusal(NO_GRADIENTS.format(f"its argument {name}"))
-        now: list[torch.Tensor] = []
-        if call.spec and (
-            flatten((call.args, call.kwargs), now) != call.spec or list(map(id, now)) != list(map(id, call.tensors))
-        ):
-            raise Refusal("it changes a list, dict or object that it is given (rebound state), which replay would not")
+    def _record(self, call: Call, reach: Reach, log: OutcomeLog | None) -> tuple[Any, Recorder, str]:
+        """Also gives what the call's Python did that cannot be repeated, if this call was followed."""
+        assert self.device
+        arguments = dict(zip(call.names, zip(call.tensors, call.static, strict=True), strict=True))
+        context = self.device, reach, arguments, self.buffers
+        recorder = Follower(self._described, *context, locates=self._compared < _JUDGED_CALLS)
+        tracer = None if self.dependencies else ReadTracer(roots_of(self._target, call))
+        recorder.tracer, recorder.log = tracer, log
+        offset = random_offset(self.device)
+        versions = [(tensor, version_of(tensor)) for tensor in reach.tensors.values()] if tracer else []
+        result, self._described = recorder.run(self._target, call.args, call.kwargs), recorder.described
+        self.draws |= random_offset(self.device) != offset
+        recorder.tracer = None
+        if tracer is None:
+            return result, recorder, ""
+        self.dependencies, changes = tracer.dependencies, tracer.dependencies.changes()
+        self.versioned = [t for t, then in versions if id(t) in self.dependencies.tensors and version_of(t) != then]
+        self.compiled, self.calls_native = tracer.compiled, tracer.calls_native
+        self.may_assert = compiled_code_may_assert(["".join(linecache.getlines(f)) for f in tracer.compiled_files])
+        self.stores = self.dependencies.stores()
+        self.published = [Slot(each.slot.owner, each.slot.key, each.slot.is_item, each.slot.name) for each in changes]
+        self.dependencies.forget(self.published)
+        self._walked = None if changes else self._walked  # which would see no new key
+        return result, recorder, unrepeatable(tracer, changes)
+
+    def _conclude(self, cause: str, problem: str) -> None:
+        """What differs after a call that changed its own state may only show that a cache was being filled."""
+        if not problem:
+            if cause and self._unsettled:
+                cause, self.trace, self.buffers, self._last = "", None, None, None
+            self.cause, self._unsettled, self._suspicion = cause, 0, ""
+            return
+        self._unsettled, self._suspicion = self._unsettled + 1, self._suspicion or cause
+        if self._unsettled < _UNSETTLED_CALLS:
+            self.dependencies = None
+        else:
+            self.cause = f"{self._suspicion}. Also, {problem}" if self._suspicion else problem
 
     def _compare(self, call: Call, recorder: Recorder, spec: TreeSpec) -> None:
-        self.trace, self.buffers, self._generators = recorder.trace, recorder.buffers, recorder.generators
+        self.trace, self.buffers, self.generators = recorder.trace, recorder.buffers, recorder.generators
+        earlier, self._last = self._last, (self.trace, spec)
+        self._compared += 1
         self.note_writes(recorder, call)
         if recorder.refusal:
             raise Refusal(recorder.refusal)
         self._check_rebinding(call, recorder)
-        earlier = self._last.get(call.strides())
-        self._last[call.strides()] = self.trace, spec
-        if earlier and self.calls > _JUDGED_CALLS and earlier[1] == spec and not first_change(earlier[0], self.trace):
+        _check_arguments(call)
+        if (
+            earlier
+            and self._compared >= _JUDGED_CALLS
+            and earlier[1] == spec
+            and not first_change(earlier[0], self.trace)
+        ):
             return
         decisions, dynamic = decide(self.trace, self._policy)
         if earlier and (change := first_change(earlier[0], self.trace, dynamic) or _result_change(earlier[1], spec)):
@@ -145,10 +202,9 @@ class WarmUp:
             raise Refusal(refusal)
 
     def _check_rebinding(self, call: Call, recorder: Recorder) -> None:
-        self._walked = recorder.reach if recorder.reach.unchanged() else None
-        if self._walked:
+        if (now := self.reach(call)) is recorder.reach:
             return
-        before, after = recorder.reach.storages, self.reach(call).storages
+        before, after = recorder.reach.storages, now.storages
         for op in recorder.trace.ops:
             for name in (recorder.trace.buffers[value.buffer].name for value in op.inputs):
                 if name in before and after.get(name) is not before[name] and not name.endswith(".grad"):
@@ -162,8 +218,7 @@ class WarmUp:
         its writes in the version. An eager function may write in a later call what it only read in this one."""
         used = {value.buffer for op in recorder.trace.ops for value in op.inputs}
         writes = [value for op in recorder.trace.ops for value in op.writes + op.inputs * (op.kind == "function")]
-        writes += _written_through_copies(recorder.trace, {value.buffer for value in writes})
-        for name, own, static in zip(call.names, recorder.arguments, call.static, strict=True):
+        for name, own, static in zip(call.names, recorder.arguments, call.static, strict=False):
             written = any(_overlap(own, value) for value in writes)
             if not static and (written or (own.buffer not in used and not self.compiled)):
                 self.mutated.add(name)
@@ -176,21 +231,50 @@ class WarmUp:
                 made.inputs[index] = replace(each, kind="mutated", reason=reason)
         return made
 
-    def snapshot(self, reach: Reach, call: Call) -> TensorSnapshot:
-        assert self.device and self.trace and self.buffers
+    def used_storages(self) -> set[int]:
+        """The ids of those that the latest call's operators met and that are still alive."""
+        assert self.trace and self.buffers
+        return set(map(id, map(self.buffers.storage, range(len(self.trace.buffers)))))
+
+    def written_state(self) -> list[torch.Tensor]:
+        assert self.trace and self.buffers
         values = {value.buffer: value for op in self.trace.ops for value in op.writes}
         kept = [number for number in values if self.trace.buffers[number].origin in ("state", "hidden", "unseen")]
         storages = [(self.buffers.storage(number), getattr(torch, values[number].dtype)) for number in kept]
-        written = [whole(storage, dtype) for storage, dtype in storages if storage is not None]
-        written += [tensor for name, tensor in zip(call.names, call.tensors, strict=True) if name in self.mutated]
-        others = [*reach.tensors.values(), *filter(is_plain, self.buffers.hidden.values()), *call.tensors]
-        return TensorSnapshot(self.device, written, others, [*self._generators, *reach.of_type(torch.Generator)])
+        seen = [whole(storage, dtype) for storage, dtype in storages if storage is not None]
+        return seen + list(filter(is_plain, self.versioned))
 
 
-def _written_through_copies(trace: Trace, written: set[int]) -> list[Value]:
-    """`contiguous` and `reshape` copy only a tensor whose strides need it. With others, the write would reach it."""
-    copies = (op for op in trace.ops if op.family in _COPIES and op.arguments.get("memory_format") and op.outputs)
-    return [value for op in copies if op.outputs[0].buffer in written for value in op.inputs]
+def _detached(result: Any, reach: Reach, recorder: Recorder | None) -> tuple[Any, TreeSpec, str]:
+    """The result as the caller gets it, its structure, and why no replay could give it.
+
+    A spent autograd graph that the caller kept would tie the next backward to this call's stream.
+    """
+    tensors: list[torch.Tensor] = []
+    spec = flatten_result(result, tensors, reach)
+    attached = {id(t): t for t in tensors if t.grad_fn is not None and id(t) not in reach.objects}
+    if any(map(needs_gradient, attached.values())):
+        return result, spec, NO_GRADIENTS.format("its result")
+    others, cause = {key: tensor.detach() for key, tensor in attached.items()}, ""
+    for tensor in tensors if recorder else ():
+        if shared := recorder and recorder.copies.shared(tensor):
+            others[id(tensor)] = shared[1]
+            cause = (
+                f"it returns memory that the eager function {shared[0]} returned and that is in use elsewhere, but the "
+                "graphs would give a copy. Return a clone"
+            )
+    return rebuild(spec, (others.get(id(tensor), tensor) for tensor in tensors)) if others else result, spec, cause
+
+
+def _check_arguments(call: Call) -> None:
+    for name, tensor, static in zip(call.names, call.tensors, call.static, strict=True):
+        if tensor.requires_grad and torch.is_grad_enabled() and not (static and tensor.is_leaf):
+            raise Refusal(NO_GRADIENTS.format(f"its argument {name}"))
+    now: list[torch.Tensor] = []
+    if call.spec and (
+        flatten((call.args, call.kwargs), now) != call.spec or list(map(id, now)) != list(map(id, call.tensors))
+    ):
+        raise Refusal("it changes a list, dict or object that it is given (rebound state), which replay would not")
 
 
 def _overlap(a: Value, b: Value) -> bool:

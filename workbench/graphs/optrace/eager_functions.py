@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
+from workbench.graphs.state.tracer import UNFOLLOWED
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
@@ -22,7 +24,7 @@ def eager(*, reason: str = "") -> Callable[[_F], _F]: ...
 def eager(function: Any = None, /, *, reason: str = "") -> Any:
     """Under `Graphed` the function's Python runs at every call, between two graphed regions.
 
-    It may read values on the host and branch on them. Its results must be tensors of the same shapes each time.
+    It may read values on the host and branch on them. Its results must be tensors.
     """
     if function is None:
         return functools.partial(eager, reason=reason)
@@ -33,4 +35,5 @@ def eager(function: Any = None, /, *, reason: str = "") -> Any:
             return function(*args, **kwargs)
         return active.recorder.function(function, reason, args, kwargs)
 
+    setattr(kept_eager, UNFOLLOWED, True)
     return cast(Any, kept_eager)

@@ -12,11 +12,14 @@ from workbench.graphs.optrace.buffers import Buffers
 from workbench.graphs.optrace.describe import bind, contents, decompose, plain, schema_of, whereabouts, written_names
 from workbench.graphs.optrace.dispatch import Functions, operators
 from workbench.graphs.optrace.eager_functions import active
+from workbench.graphs.optrace.outcomes import OutcomeLog
 from workbench.graphs.optrace.result_copies import Copies
 from workbench.graphs.optrace.triton_launches import watch_launches
-from workbench.graphs.state.reach import Reach
-from workbench.graphs.state.structure import Constant, TreeSpec, flatten, leaves, rebuild, tensors_in
+from workbench.graphs.state.dependencies import Contents
+from workbench.graphs.state.reach import Reach, Slot
+from workbench.graphs.state.structure import Constant, TreeSpec, flatten, leaves, opaque, rebuild, tensors_in
 from workbench.graphs.state.tensors import USUAL_TENSORS, is_plain
+from workbench.graphs.state.tracer import ReadTracer, paused
 from workbench.records.plan import Op, OpKind, Origin, Trace
 
 _READS_VALUES = {"tolist", "numpy", "__array__", "__repr__", "__format__", "__reduce_ex__"}
@@ -45,7 +48,9 @@ class Recorder:
         self.refused: Mapping[str, str] = {}  # operators at which a capture failed
         self.watched: Callable[[int], bool] | None = None  # buffers whose size Python must not read
         self.refusal = ""  # what the trace cannot show
-        self._copies = Copies()
+        self.tracer: ReadTracer | None = None  # follows the Python too
+        self.log: OutcomeLog | None = None
+        self.copies = Copies()
         self._mode: Any = None
         self._busy = False  # in our own code, whose operators are not the model's
         self._inside: Op | None = None  # the eager function that is running
@@ -59,7 +64,8 @@ class Recorder:
     def _enter_model(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._mode = operators(self._operator)
         try:
-            with self._settings(), self._mode, Functions(self._look) if self.watched else contextlib.nullcontext():
+            looking = Functions(self._look) if self.watched else contextlib.nullcontext()
+            with self._settings(), self._mode, looking, self.tracer or contextlib.nullcontext():
                 return target(*args, **kwargs)
         finally:
             self._mode = None
@@ -76,21 +82,34 @@ class Recorder:
     def carry_out(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if op.kind != "function":
             return func(*args, **kwargs)
-        self._busy, self._inside = False, op
-        try:
-            result = func(*args, **kwargs)
-        finally:
-            self._busy, self._inside = True, None
+        result = self.call_function(op, func, args, kwargs)
         # It may return an argument in one call and a tensor of its own in the next, so the graphs read a copy.
         tensors: list[torch.Tensor] = []
         spec = flatten(result, tensors)
-        return rebuild(spec, (self._copies.make(op.name, tensor) for tensor in tensors))
+        return rebuild(spec, (self.copies.make(op.name, tensor) for tensor in tensors))
+
+    def call_function(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        def run() -> Any:
+            self._busy, self._inside = False, op
+            try:
+                return func(*args, **kwargs)
+            finally:
+                self._busy, self._inside = True, None
+
+        if not (self.log or self.tracer):
+            return run()
+        tensors: list[torch.Tensor] = []
+        reach = Reach([("function", func), ("arguments", opaque(self.flatten_arguments(args, kwargs, tensors)))])
+        changes = self.tracer.dependencies.changes_so_far() if self.tracer else []
+        if set_before := [each for each in changes if _can_reach(reach, each.slot)]:
+            self.refusal = f"the eager function {op} can reach {set_before[0].name}, which replay sets only at its end"
+        return self.log.run(run, reach, tensors) if self.log else run()
 
     def function(self, function: Callable[..., Any], reason: str, args: Any, kwargs: Any) -> Any:
         """A function that was decorated with `eager`."""
         if self._busy or self._inside:
             return function(*args, **kwargs)
-        with self._own_work():
+        with self._own_work(), paused():
             tensors: list[torch.Tensor] = []
             found = leaves(self.flatten_arguments(args, kwargs, tensors), "")
             arguments = {f"argument{name[3:]}": _shown(leaf) for name, leaf in found if isinstance(leaf, Constant)}
@@ -100,12 +119,7 @@ class Recorder:
 
     def flatten_arguments(self, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> TreeSpec:
         """Of an eager function. It is given the model's own lists and objects themselves, as they are at each call."""
-
-        def whole(value: Any) -> Any:
-            own = id(value) in self.reach.objects and not isinstance(value, torch.Tensor | tuple)
-            return Constant(value) if own else value
-
-        return flatten((tuple(map(whole, args)), {name: whole(value) for name, value in kwargs.items()}), tensors)
+        return flatten((args, kwargs), tensors, keeps=lambda value: id(value) in self.reach.objects)
 
     def launch(self, name: str, arguments: dict[str, Any], launch: Callable[[], Any]) -> Any:
         """A Triton kernel. It may write any tensor that it is given."""
@@ -180,7 +194,7 @@ class Recorder:
         return result
 
     def _follow_writes(self, op: Op) -> None:
-        if function := self._copies.follow(self.buffers.storage(value.buffer) for value in op.writes):
+        if function := self.copies.follow(self.buffers.storage(value.buffer) for value in op.writes):
             self.refusal = (
                 f"{op} writes memory that the eager function {function} returned and that is in use elsewhere, but "
                 "the graphs would work on a copy. Make the write inside that function, or return a clone"
@@ -247,6 +261,12 @@ class Recorder:
             active.recorder = None
             torch._C._set_only_lift_cpu_tensors(lifting)
             torch.clear_autocast_cache()
+
+
+def _can_reach(reach: Reach, slot: Slot) -> bool:
+    if isinstance(slot.owner, Contents):
+        return id(slot.owner.container) in reach.objects
+    return any(each.owner is slot.owner and each.key == slot.key for each in reach.slots)
 
 
 def _shown(constant: Constant) -> Any:

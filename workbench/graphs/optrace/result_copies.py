@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import torch
 
-from workbench.graphs.state.tensors import Storage, copy_expanded, is_plain, view_of
+from workbench.graphs.state.tensors import Storage, copy_expanded, is_dense, is_plain, view_of
 
 
 class _Weak:
@@ -22,12 +22,24 @@ class _Weak:
 class Copies:
     def __init__(self) -> None:
         self._pairs: list[tuple[str, _Weak, _Weak]] = []
+        self._made: list[tuple[str, _Weak, _Weak]] = []
 
     def make(self, function: str, result: torch.Tensor) -> torch.Tensor:
         copy = result.clone()
         if is_plain(result):
+            self._made.append((function, _Weak(copy), _Weak(result)))
             self._pairs += [(function, _Weak(result), _Weak(copy)), (function, _Weak(copy), _Weak(result))]
         return copy
+
+    def shared(self, tensor: torch.Tensor) -> tuple[str, torch.Tensor] | None:
+        """If it is a view of a copy whose original is still alive: the function, and the same view of that original."""
+        for function, copy, result in self._made if is_plain(tensor) else ():
+            if copy.storage() is tensor.untyped_storage() and (original := result.tensor()) is not None:
+                offset = int(original.storage_offset() + tensor.storage_offset())
+                alike = is_dense(original) and tensor.dtype == original.dtype
+                same = original if tensor.shape == original.shape else tensor
+                return function, original.as_strided(tensor.shape, tensor.stride(), offset) if alike else same
+        return None
 
     def follow(self, written: Iterable[Storage | None]) -> str:
         """Carries a write over to the other side, if that is still alive. Returns the function concerned, if any."""

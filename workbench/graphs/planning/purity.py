@@ -1,9 +1,5 @@
 """What a replay could do that outlasts it. One that can do nothing may be launched before it is known to fit."""
 
-from collections.abc import Mapping
-
-import torch
-
 from workbench.records.plan import Op, Trace
 
 _KNOWN = ("aten.", "prims.", "inductor.")  # others may write or draw without saying so
@@ -19,7 +15,7 @@ def changes_state(trace: Trace) -> bool:
     )
 
 
-def only_computes(trace: Trace) -> bool:
+def is_safe_to_discard(trace: Trace) -> bool:
     """Nor may a kernel assert, which loses the context: an index that suits a new table may overrun the old one."""
     return not changes_state(trace) and all(map(_is_quiet, trace.ops))
 
@@ -27,12 +23,3 @@ def only_computes(trace: Trace) -> bool:
 def _is_quiet(op: Op) -> bool:
     indexes = any(value.dtype.startswith(_INTEGERS) for value in op.inputs)
     return op.kind == "unseen" or (op.name.startswith(_KNOWN) and not indexes and op.family not in _ASSERT_ON_FLOATS)
-
-
-def is_safe_to_discard(state: Mapping[str, torch.Tensor]) -> bool:
-    """Of compiled code, whose kernels are not in the trace. It counts its writes in each tensor's version, which an
-    inference tensor lacks. And it may index by any integer but batch normalisation's counter."""
-    return not any(
-        tensor.is_inference() or not (tensor.is_floating_point() or name.endswith(".num_batches_tracked"))
-        for name, tensor in state.items()
-    )

@@ -1,10 +1,9 @@
 """One call's arguments, and the key that says which graph can serve it."""
 
 import inspect
-import itertools
 import operator
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,22 +11,20 @@ from torch.autograd import forward_ad
 
 from workbench.graphs.errors import Refusal
 from workbench.graphs.policy import Policy
-from workbench.graphs.state.reach import Reach
 from workbench.graphs.state.structure import Constant, TreeSpec, flatten, leaves, opaque
-from workbench.graphs.state.tensors import dtype_name, is_plain, span_bytes
+from workbench.graphs.state.tensors import Storage, dtype_name, is_plain, span_bytes
 
-_TRAINING, _REQUIRES_GRAD = operator.itemgetter("training"), operator.attrgetter("requires_grad")
-_chain = itertools.chain.from_iterable
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
 _MOST_NAMED = 256
 
 
 class Key(NamedTuple):
     structure: Hashable  # the nesting of the arguments, and all that is not a tensor
-    tensors: tuple[Any, ...]  # shape, dtype and device; strides if mutated; strides and address if static
+    tensors: tuple[Any, ...]  # shape, dtype, device and class; strides and address if static
     aliasing: tuple[Any, ...]  # which arguments share memory, and how
-    modes: tuple[Any, ...]  # grad, inference and autocast
-    training: tuple[bool, ...]  # of each module
-    gradients: tuple[Any, ...]  # with grad on: which parameters want a gradient, and which have one
+    strides: tuple[Any, ...]
+    modes: tuple[Any, ...]  # grad, inference, autocast and the default device
+    gradients: tuple[Any, ...]  # with grad on: which arguments want a gradient
 
 
 class Call:
@@ -54,41 +51,22 @@ class Call:
         named = zip(self.names, self.tensors, self.static, strict=True)
         return [(name, tensor) for name, tensor, static in named if static and tensor.requires_grad and tensor.is_leaf]
 
-    def strides(self) -> tuple[Any, ...]:
-        return tuple(tensor.stride() for tensor in self.tensors)
-
-
-class _Survey:
-    """What the key needs of a model, or of an argument that holds one."""
-
-    def __init__(self, root: Any) -> None:
-        reach, self._root = Reach([("self", root)]), root  # held, so that its id stays its own
-        self.modules = [vars(module) for module in reach.of_type(torch.nn.Module) if "training" in vars(module)]
-        tensors = (tensor for tensor in reach.of_type(torch.Tensor) if tensor.is_leaf)
-        self.learnable = [
-            tensor for tensor in tensors if isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad
-        ]
-        self._state = {id(storage): weakref.ref(storage) for storage in reach.storages.values()}
-
-    def holds(self, storage: Any) -> bool:
-        return (known := self._state.get(id(storage))) is not None and known() is storage
-
 
 class Keys:
-    """Makes calls' keys, from what is known of the model."""
+    """Makes calls' keys."""
 
     def __init__(self, target: Callable[..., Any], policy: Policy) -> None:
         self._target, self._policy = target, policy
         self._parameters = _parameter_names(target)
         self._names: dict[Hashable, list[str]] = {}
-        self.mutated: set[str] = set()  # arguments that some call wrote
-        self.survey()
+        self._state: dict[int, weakref.ref[Storage]] = {}
 
-    def survey(self) -> None:
-        self._own = _Survey(self._target)
-        self._of_arguments: dict[int, _Survey] = {}  # made at their next use
+    def note_state(self, storages: Iterable[Storage]) -> None:
+        """Memory that the model reads by itself. An argument in it cannot be copied: writes must show in both."""
+        self._state = {key: each for key, each in self._state.items() if each() is not None}
+        self._state |= {id(storage): weakref.ref(storage) for storage in storages}
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], device: Any = None) -> Call | None:
         """None if an argument is a kind of tensor that has no address to capture."""
         if forward_ad._current_level >= 0:
             raise Refusal("forward-mode gradients are on, and a replay carries no tangents")
@@ -104,40 +82,20 @@ class Keys:
         structure = call.spec or len(args)
         call.names = self._names.get(structure) or self._name(structure, call)
         storages = [tensor.untyped_storage() for tensor in tensors]
-        surveys = [self._own, *(self._surveyed(value) for _, value in call.objects())] if call.spec else [self._own]
-        call.static = list(map(self._is_static, call.names, tensors, storages, itertools.repeat(surveys)))
+        call.static = list(map(self._is_static, call.names, tensors, storages))
         aliasing = _aliasing(call) if len(set(map(id, storages))) < len(storages) else ()
-        grad = torch.is_grad_enabled()
-        modes = grad, torch.is_inference_mode_enabled(), _autocast() if torch._C._is_any_autocast_enabled() else ()
-        described = tuple(map(self._describe, call.names, tensors, call.static))
-        training = tuple(map(_TRAINING, _chain([survey.modules for survey in surveys])))
-        call.key = Key(structure, described, aliasing, modes, training, _gradients(surveys, call) if grad else ())
+        grad, autocast = torch.is_grad_enabled(), _autocast() if torch._C._is_any_autocast_enabled() else ()
+        modes = grad, torch.is_inference_mode_enabled(), autocast, device
+        described, strides = tuple(map(_describe, tensors, call.static)), tuple(map(torch.Tensor.stride, tensors))
+        call.key = Key(structure, described, aliasing, strides, modes, _gradients(call) if grad else ())
         return call
 
-    def with_strides(self, call: Call) -> Key:
-        """The call's key, now that more is known of which arguments are mutated."""
-        return call.key._replace(tensors=tuple(map(self._describe, call.names, call.tensors, call.static)))
-
-    def _surveyed(self, value: Any) -> _Survey:
-        if id(value) not in self._of_arguments:
-            self._of_arguments[id(value)] = _Survey(value)
-        return self._of_arguments[id(value)]
-
-    def _is_static(self, name: str, tensor: torch.Tensor, storage: Any, surveys: list[_Survey]) -> bool:
-        """An argument that is part of the model's state cannot be copied: writes to either must show in both."""
-        for survey in surveys:
-            if survey.holds(storage):
-                return True
+    def _is_static(self, name: str, tensor: torch.Tensor, storage: Storage) -> bool:
+        if (known := self._state.get(id(storage))) is not None and known() is storage:
+            return True
         if (kind := self._policy.classify(name, tensor)) not in ("static", "copied"):
             raise ValueError(f"classify must return 'static' or 'copied', not {kind!r}.")
         return kind == "static"
-
-    def _describe(self, name: str, tensor: torch.Tensor, static: bool) -> tuple[Any, ...]:
-        if static:
-            return tensor.shape, tensor.dtype, tensor.device, tensor.stride(), tensor.data_ptr()
-        if name in self.mutated:
-            return tensor.shape, tensor.dtype, tensor.device, tensor.stride()
-        return tensor.shape, tensor.dtype, tensor.device
 
     def _name(self, structure: Hashable, call: Call) -> list[str]:
         if len(self._names) >= _MOST_NAMED:
@@ -156,30 +114,33 @@ class Keys:
 
     def text(self, call: Call) -> str:
         """The key, for a person."""
-        described, parts = iter(call.key.tensors), []
+        tensors, parts = zip(call.tensors, call.static, strict=True), []
         for name, leaf in self.arguments(call):
-            parts.append(f"{name}={leaf!r}" if isinstance(leaf, Constant) else f"{name}: {_text(*next(described))}")
-        grad, inference, autocast = call.key.modes
+            parts.append(f"{name}={leaf!r}" if isinstance(leaf, Constant) else f"{name}: {_text(*next(tensors))}")
+        grad, inference, autocast, _ = call.key.modes
         parts += ["aliased"] * bool(call.key.aliasing)
         parts.append("inference mode" if inference else "grad" if grad else "no grad")
         parts += [f"autocast to {dtype_name(dtype)}" for _, dtype in autocast]
-        parts += ["train" if any(call.key.training) else "eval"] * bool(call.key.training)
-        parts += ["gradients not yet made"] * bool(grad and any(call.key.gradients[1]))
+        if isinstance(training := getattr(self._target, "training", None), bool):
+            parts.append("train" if training else "eval")
         return ", ".join(parts)
 
 
-def _gradients(surveys: list[_Survey], call: Call) -> tuple[Any, ...]:
-    """Backward makes a gradient that is None and adds to one that is not: two different graphs. An argument's goes to
-    that very object, not to another at its address."""
+def _describe(tensor: torch.Tensor, static: bool) -> tuple[Any, ...]:
+    if static:
+        return tensor.shape, tensor.dtype, tensor.device, type(tensor), tensor.stride(), tensor.data_ptr()
+    return tensor.shape, tensor.dtype, tensor.device, type(tensor)
+
+
+def _gradients(call: Call) -> tuple[Any, ...]:
+    """An argument's gradient goes to that very object, not to another at its address."""
     given = [tensor for _, tensor in call.learnable()] if any(call.static) else []
-    learnable = [*_chain([survey.learnable for survey in surveys]), *given]
-    wanted = tuple(map(_REQUIRES_GRAD, (*learnable, *call.tensors)))
-    return wanted, tuple([tensor.grad is None for tensor in learnable]) if any(wanted) else (), *map(id, given)
+    return *map(_REQUIRES_GRAD, call.tensors), *map(id, given)
 
 
-def _text(shape: Any, dtype: torch.dtype, device: torch.device, strides: Any = None, address: Any = None) -> str:
-    extras = f" strides {list(strides or ())}" * (strides is not None) + " static" * (address is not None)
-    return f"{dtype_name(dtype)}{list(shape)}{' on the host' * (device.type == 'cpu')}{extras}"
+def _text(tensor: torch.Tensor, static: bool) -> str:
+    extras = f" strides {list(tensor.stride())}" * (not tensor.is_contiguous()) + " static" * static
+    return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}{' on the host' * tensor.is_cpu}{extras}"
 
 
 def _autocast() -> tuple[Any, ...]:

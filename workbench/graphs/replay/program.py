@@ -1,149 +1,119 @@
 """What replays: copies in, graph launches and eager steps in turn, and copies out."""
 
-import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from workbench.graphs.cuda.segments import SegmentCapturer
 from workbench.graphs.errors import ReplayError
-from workbench.graphs.replay.call import Call
+from workbench.graphs.optrace.outcomes import Outcome
+from workbench.graphs.replay.copies import copier
+from workbench.graphs.replay.inputs import Inputs
+from workbench.graphs.replay.steps import Progress
+from workbench.graphs.state.dependencies import Dependencies
 from workbench.graphs.state.reach import Slot
-from workbench.graphs.state.structure import TreeSpec, flatten, rebuild, tensors_in
-from workbench.graphs.state.tensors import copy_expanded, is_expanded, is_plain, span_bytes, view_of
-from workbench.records.plan import Op, Value
+from workbench.graphs.state.snapshot import TensorSnapshot
+from workbench.graphs.state.structure import TreeSpec, rebuild
 
-# Tensors with no fixed address: those on the host, and those whose size depends on the data. Each replay makes its own.
-Floating = dict[Value, torch.Tensor]
-Source = torch.Tensor | Value
-Fetch = Callable[[list[torch.Tensor], Floating], torch.Tensor]
-_ALIGNMENT_BYTES = 16
+# From the caller's tensors, the replay, and the new copies of the graphs' own results.
+Fetch = Callable[[list[torch.Tensor], Progress, Sequence[torch.Tensor]], torch.Tensor]
+_NO_EAGER_STEPS = Progress()
 
 
-class Inputs:
-    """The tensors that the graphs read in place of the caller's."""
+class Undone(Exception):
+    """A replay could not go on, and has left no trace. The call must be made eagerly, with these outcomes."""
 
-    def __init__(self, call: Call, mutated: set[str]) -> None:
-        self.tensors = list(call.tensors)
-        own = {index for index, static in enumerate(call.static) if not static}
-        for members, same, _ in call.key.aliasing:
-            if members[0] in own:
-                twins = _laid_out_alike([call.tensors[index] for index in members])
-                for index, first in zip(members, same, strict=True):
-                    self.tensors[index] = twins[first]
-        for index in own:
-            if (tensor := self.tensors[index]) is call.tensors[index]:
-                keyed = call.names[index] in mutated
-                self.tensors[index] = _laid_out_alike([tensor])[0] if keyed else torch.empty_like(tensor)
-        self.copied = sorted(own)
-        self.loads = [(index, copier(self.tensors[index])) for index in self.copied]
-        apart = call.spec is None and not call.key.aliasing and not any(call.static)
-        self._layouts = [_layout(tensor) for tensor in call.tensors] if apart else None
-        self._modes = call.key.modes[:2]
-
-    def take(self, args: tuple[Any, ...]) -> bool:
-        """Whether these positional arguments can be copied in, whatever else the call's key may hold."""
-        layouts = [_layout(value) for value in args if type(value) is torch.Tensor and is_plain(value)]
-        fit = layouts == self._layouts and len(layouts) == len(args)
-        return fit and (torch.is_grad_enabled(), torch.is_inference_mode_enabled()) == self._modes
-
-    def load(self, tensors: list[torch.Tensor]) -> None:
-        for index, copy in self.loads:
-            copy(tensors[index])
-
-
-def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
-
-
-def _laid_out_alike(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """New tensors with the same strides, which overlap as these do."""
-    spans = [span_bytes(tensor) for tensor in tensors]
-    start = min(first for first, _ in spans) // _ALIGNMENT_BYTES * _ALIGNMENT_BYTES
-    block = torch.zeros(max(last for _, last in spans) - start, dtype=torch.uint8, device=tensors[0].device)
-    return [
-        view_of(block.untyped_storage(), each.dtype, (first - start) // each.element_size(), each.shape, each.stride())
-        for each, (first, _) in zip(tensors, spans, strict=True)
-    ]
-
-
-def copier(target: torch.Tensor) -> Callable[[torch.Tensor], object]:
-    return functools.partial(copy_expanded, target) if is_expanded(target) else target.copy_
-
-
-def call_eagerly(op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """A collective's handle cannot be waited for inside a capture, so wait now and hand back one that is done."""
-    result = func(*args, **kwargs)
-    if not op.name.startswith("c10d."):
-        return result
-    c10d: Any = torch._C._distributed_c10d
-    *tensors, handle = result if isinstance(result, tuple) else (result,)
-    if not isinstance(handle, torch.ScriptObject) or (work := c10d.Work.unbox(handle)) is None:
-        return result
-    work.wait()
-    future: torch.futures.Future[Any] = torch.futures.Future()
-    future.set_result(tensors_in(tensors))
-    done = c10d._create_work_from_future(future).boxed()
-    return (*tensors, done) if tensors else done
+    def __init__(self, outcomes: list[Outcome], reason: str) -> None:
+        super().__init__(reason)
+        self.outcomes, self.reason = outcomes, reason  # none if the next replay may well succeed
 
 
 @dataclass
-class EagerStep:
-    op: Op
-    func: Callable[..., Any]
-    arguments: TreeSpec
-    sources: list[Source]
-    modes: Callable[[], Any]  # the context that it ran in
-    targets: list[Source | None] = field(default_factory=list)  # for each result; None if it is an input's memory
+class Undo:
+    """What it takes to take back a replay that fails in one of its first `steps`."""
 
-    def __call__(self, floating: Floating) -> None:
-        given = (floating[source] if isinstance(source, Value) else source for source in self.sources)
-        args, kwargs = rebuild(self.arguments, given)
-        with self.modes():
-            result = call_eagerly(self.op, self.func, args, kwargs)
-        results: list[torch.Tensor] = []
-        flatten(result, results)
-        if len(results) != len(self.targets):
-            raise ReplayError(f"{self.op} gave {len(results)} tensors, but {len(self.targets)} during capture")
-        for tensor, target in zip(results, self.targets, strict=True):
-            if isinstance(target, Value):
-                floating[target] = tensor
-            elif target is not None:
-                self._store(tensor, target)
+    steps: int
+    snapshot: TensorSnapshot
+    dependencies: Dependencies
 
-    def _store(self, tensor: torch.Tensor, target: torch.Tensor) -> None:
-        if tensor.shape != target.shape or tensor.dtype != target.dtype:
-            raise ReplayError(
-                f"{self.op} gave {tensor.dtype}{list(tensor.shape)}, but {target.dtype}{list(target.shape)} during "
-                "capture, and the graphs after it are fixed to that"
-            )
-        copier(target)(tensor.detach())
+
+@dataclass
+class Outputs:
+    result: TreeSpec
+    order: list[int]  # of the result's tensors, in `fetches`
+    published: list[tuple[Slot, TreeSpec, list[int]]]  # what the call leaves in the model
+    fetches: list[Fetch]  # for each distinct tensor of either
+    fresh: Callable[[], Sequence[torch.Tensor]]
+    views_arguments: bool
 
 
 @dataclass
 class Program:
     inputs: Inputs
     capturers: list[SegmentCapturer]
-    steps: list[Callable[[Floating], object]]
+    steps: list[Callable[[Progress], object]]
+    has_eager_steps: bool
     write_backs: list[tuple[int, bool]]  # an argument, and whether autograd should know that it changed
-    result: TreeSpec
-    fetches: list[Fetch]  # each distinct tensor of the result, and of what the call leaves in the model
-    order: list[int]  # of the result's tensors, in `fetches`
-    published: list[tuple[Slot, TreeSpec, list[int]]]
+    written_gradients: list[int]  # of `inputs.tensors`
+    outputs: Outputs
+    versioned: list[torch.Tensor]  # state whose writes autograd counts
     held: list[Any]  # memory that the graphs point to
+    undo: Undo | None = None
 
-    def run(self, tensors: list[torch.Tensor]) -> Any:
+    def run(self, arguments: list[torch.Tensor], progress: Progress | None = None) -> Any:
         self.capturers[0].follow_stream()
-        for index, copy in self.inputs.loads:
-            copy(tensors[index])
-        floating: Floating = {}
-        for step in self.steps:
-            step(floating)
-        for index, counted in self.write_backs:
-            copier(tensors[index] if counted else tensors[index].data)(self.inputs.tensors[index])
-        fetched = [fetch(tensors, floating) for fetch in self.fetches]
-        for slot, spec, order in self.published:
+        tensors = self.inputs.load(arguments)
+        if self.has_eager_steps:
+            self._run_steps(tensors, progress := progress or self._begin())
+        else:
+            progress = _NO_EAGER_STEPS
+            for step in self.steps:
+                step(progress)
+        if self.write_backs or self.written_gradients or self.versioned:
+            self._write_back(tensors)
+        outputs = self.outputs
+        for slot, _, _ in outputs.published:
+            if slot.key == "grad":  # so that the old ones and their successors are not held at once
+                slot.put(None)
+        fresh = outputs.fresh()
+        fetched = [fetch(tensors, progress, fresh) for fetch in outputs.fetches]
+        for slot, spec, order in outputs.published:
             slot.put(rebuild(spec, map(fetched.__getitem__, order)))
-        return rebuild(self.result, map(fetched.__getitem__, self.order))
+        return rebuild(outputs.result, map(fetched.__getitem__, outputs.order))
+
+    def _begin(self) -> Progress:
+        if self.undo is None:
+            return Progress()
+        self.undo.snapshot.retake()
+        return Progress(generators=self.undo.snapshot.generators, dependencies=self.undo.dependencies)
+
+    def _run_steps(self, tensors: list[torch.Tensor], progress: Progress) -> None:
+        for at, step in enumerate(self.steps):
+            try:
+                step(progress)
+            except Exception as error:
+                if self.undo and at < self.undo.steps and not progress.known:
+                    raise _undone(self.undo, progress.outcomes, error) from None
+                self._write_back(tensors)  # eager, too, would have got this far
+                raise
+
+    def _write_back(self, tensors: list[torch.Tensor]) -> None:
+        own = self.inputs.tensors
+        for index, counted in self.write_backs:
+            copier(tensors[index] if counted else tensors[index].data)(own[index])
+        if written := self.written_gradients:
+            with torch.no_grad():
+                torch._foreach_copy_([tensors[index] for index in written], [own[index] for index in written])
+        if self.versioned:
+            torch.autograd.graph.increment_version(self.versioned)
+
+
+def _undone(undo: Undo, outcomes: list[Outcome], error: Exception) -> Undone:
+    undo.snapshot.restore(undo.snapshot.kept)
+    for change in undo.dependencies.changes() if outcomes else ():
+        outcomes[-1].host.append((change.slot, change.now))
+        change.slot.put(change.slot.value)
+    own = outcomes and error is outcomes[-1].error
+    return Undone(outcomes, str(error) if isinstance(error, ReplayError) and not own else "")

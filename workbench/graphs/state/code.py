@@ -7,7 +7,7 @@ import sysconfig
 import types
 from pathlib import Path
 
-_NOT_THE_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep, "<frozen")
+_STANDARD, _OURS = sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep
 
 
 @functools.lru_cache(4096)
@@ -32,10 +32,17 @@ def holds_packages(folder: Path) -> bool:
 
 
 @functools.cache
+def is_builtin_file(file: str) -> bool:
+    """Whether it belongs to Python, to torch or to the workbench."""
+    torch = getattr(sys.modules.get("torch"), "__path__", ())  # which may be a checkout
+    standard = file.startswith(_STANDARD) and not any(map(holds_packages, Path(file).parents))
+    return standard or file.startswith((_OURS, "<frozen", *(folder + os.sep for folder in torch)))
+
+
+@functools.cache
 def is_users_file(file: str) -> bool:
     """The globals of installed code lead everywhere. A tensor there is still found, by its use in every call."""
-    torch = getattr(sys.modules.get("torch"), "__path__", ())  # which may be a checkout
-    if file.startswith((*_NOT_THE_USERS, *(folder + os.sep for folder in torch))):
+    if is_builtin_file(file):
         return False
     return file.startswith("<") or not any(map(holds_packages, Path(file).parents))
 

@@ -4,10 +4,12 @@ import collections
 import contextlib
 import functools
 import itertools
+import operator
 import os
 import random
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -22,8 +24,16 @@ SCALARS = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 # Their insides are caches and handles, not the model's state.
 _CLOSED = {"triton", "cutlass", "cuda", "cupy", "numpy", "logging", "threading", "_thread", "concurrent", "queue"}
-_CLOSED |= {"asyncio", "_pytest", "IPython", "multiprocessing", "unittest", "weakref", "_io"}
-_CLOSED_WITHIN = ("torch._", "torch.fx", "torch.cuda", "torch.distributed.", "workbench.")
+_CLOSED |= {"asyncio", "_pytest", "IPython", "multiprocessing", "unittest", "_io", "typing"}
+_CLOSED_WITHIN = (
+    "torch.utils.hooks",
+    "torch.autograd.profiler",
+    "torch.profiler",
+    "torch.fx",
+    "torch.cuda",
+    "torch.distributed.",
+    "workbench.",
+)
 _MOST_OBJECTS, _MOST_ITEMS = 200_000, 4096
 _GONE = (LookupError, AttributeError, TypeError, ValueError)
 
@@ -43,7 +53,7 @@ class Slot:
     def now(self) -> Any:
         """`MISSING` if it has gone."""
         try:
-            return self.owner[self.key] if self.is_item else getattr(self.owner, self.key)
+            return _get(self.owner, self.key) if self.is_item else getattr(self.owner, self.key)
         except _GONE:
             return MISSING
 
@@ -54,17 +64,24 @@ class Slot:
         try:
             holder = self.parent.follow()
             owner = self.via(holder) if self.via else holder
-            return owner[self.key] if self.is_item else getattr(owner, self.key)
+            return _get(owner, self.key) if self.is_item else getattr(owner, self.key)
         except _GONE:
             return MISSING
 
     def put(self, value: Any) -> None:
-        if self.is_item:
-            self.owner[self.key] = value
-        elif isinstance(self.owner, type | torch.Tensor):
-            setattr(self.owner, self.key, value)
+        """`MISSING` removes it."""
+        owner, key = self.owner, self.key
+        if value is MISSING:
+            with contextlib.suppress(*_GONE):
+                operator.delitem(owner, key) if self.is_item else delattr(owner, key)
+        elif self.is_item:
+            owner[key] = value
         else:
-            object.__setattr__(self.owner, self.key, value)
+            (setattr if isinstance(owner, type | torch.Tensor) else object.__setattr__)(owner, key, value)
+
+
+def _get(container: Any, key: Any) -> Any:
+    return dict.get(container, key, MISSING) if isinstance(container, dict) else container[key]  # adds no default
 
 
 class Reach:
@@ -82,7 +99,7 @@ class Reach:
         self.storages: dict[str, Storage] = {}
         for parent in self.slots:  # which grows
             value = parent.value
-            if value is MISSING or isinstance(value, SCALARS) or id(value) in self.objects:
+            if value is MISSING or issubclass(type(value), SCALARS) or id(value) in self.objects:
                 continue
             self.objects[id(value)] = value
             self._note(parent.name, value)
@@ -107,10 +124,10 @@ class Reach:
         return named
 
     def _note(self, name: str, value: Any) -> None:
-        if not isinstance(value, torch.Tensor) and hasattr(type(value), "__cuda_array_interface__"):
+        if not issubclass(type(value), torch.Tensor) and hasattr(type(value), "__cuda_array_interface__"):
             with contextlib.suppress(Exception):
                 value = as_tensor(value)
-        if isinstance(value, torch.Tensor) and is_plain(value):
+        if issubclass(type(value), torch.Tensor) and is_plain(value):
             name = _unused(name, self.tensors)
             self.tensors[name], self.storages[name] = value, value.untyped_storage()
             self.names.setdefault(id(self.storages[name]), name)
@@ -122,8 +139,9 @@ def _unused(name: str, taken: dict[str, Any]) -> str:
     return name
 
 
-def item_name(container: str, key: Any, position: int) -> str:
-    return f"{container}[{key!r}]" if isinstance(key, str | int) else f"{container}[#{position}]"
+def item_name(container: str, key: Any, position: int | None) -> str:
+    other = f"<{type(key).__name__}>" if position is None else f"#{position}"
+    return f"{container}[{repr(key) if isinstance(key, str | int) else other}]"
 
 
 def slots_in(value: Any, name: str, *, code: bool = True) -> Iterator[Slot]:
@@ -147,19 +165,23 @@ def slots_in(value: Any, name: str, *, code: bool = True) -> Iterator[Slot]:
         yield from _inside_object(value, name, code)
 
 
-def is_open(kind: type) -> bool:
+def _is_open(kind: type) -> bool:
     """Whether the attributes of such an object can be a model's state."""
-    closed = is_closed(getattr(kind, "__module__", None) or "")
+    closed = kind in weakref.ProxyTypes or is_closed(getattr(kind, "__module__", None) or "")
     return issubclass(kind, torch.nn.Module | threading.local) or not (closed or issubclass(kind, random.Random))
+
+
+is_open: Callable[[type], bool] = functools.lru_cache(4096)(_is_open)
 
 
 @functools.cache
 def is_closed(module: str) -> bool:
-    return module.partition(".")[0] in _CLOSED or module.startswith(_CLOSED_WITHIN)
+    private = module.startswith("torch.") and "._" in module
+    return private or module.partition(".")[0] in _CLOSED or module.startswith(_CLOSED_WITHIN)
 
 
 def _inside_object(value: Any, name: str, code: bool) -> Iterator[Slot]:
-    own = getattr(value, "__dict__", None)
+    own = None if type(value) in weakref.ProxyTypes else getattr(value, "__dict__", None)
     own = own if isinstance(own, dict) else {}
     if not is_open(type(value)):
         if "__wrapped__" in own:

@@ -45,7 +45,7 @@ class HostSnapshot:
     def restore(self) -> None:
         for container, contents in self._containers:
             if len(container) != len(contents) or isinstance(container, set):
-                _refill(container, contents)
+                refill(container, contents)
         for slot in self._reach.slots:
             if slot.value is not MISSING and not _same(slot.now(), slot.value):
                 with contextlib.suppress(AttributeError, TypeError):
@@ -66,7 +66,7 @@ def _contents(container: Any) -> list[Any]:
     return list(container.items() if isinstance(container, dict) else container)
 
 
-def _refill(container: Any, contents: list[Any]) -> None:
+def refill(container: Any, contents: list[Any]) -> None:
     if isinstance(container, dict):
         known = dict(contents)
         for key in [key for key in container if key not in known]:
@@ -107,15 +107,17 @@ class TensorSnapshot:
         others: Iterable[torch.Tensor],
         generators: Iterable[torch.Generator] = (),
     ) -> None:
-        room = _room_bytes(device)
+        room = room_bytes(device)
         self.kept: dict[int, tuple[Storage, torch.dtype, torch.Tensor]] = {}
-        self.left_out = 0
+        self.left_out = self.spilled = 0
+        self._live: list[torch.Tensor] = []
         by_size = sorted(others, key=lambda tensor: tensor.untyped_storage().nbytes())
         for tensor, needed in [*((tensor, True) for tensor in written), *((tensor, False) for tensor in by_size)]:
             storage = tensor.untyped_storage()
             if id(storage) in self.kept or tensor.is_meta or not storage.nbytes():
                 continue
             if (room := room - storage.nbytes()) >= 0 or needed:
+                self.spilled += room < 0
                 self.kept[id(storage)] = (
                     storage,
                     tensor.dtype,
@@ -124,7 +126,20 @@ class TensorSnapshot:
             else:
                 self.left_out += 1
         defaults = [torch.default_generator, *(torch.cuda.default_generators if device.type == "cuda" else ())]
-        self._generators = [(generator, generator.get_state()) for generator in (*defaults, *generators)]
+        self.generators = (*defaults, *generators)
+        self._generators = [(generator, generator.get_state()) for generator in self.generators]
+
+    def retake(self) -> None:
+        """Of the same storages, into the same copies."""
+        if self.kept:
+            self._live = self._live or [whole(storage) for storage, _, _ in self.kept.values()]
+            torch._foreach_copy_([copy for _, _, copy in self.kept.values()], self._live)
+        self._generators = [(generator, generator.get_state()) for generator in self.generators]
+
+    def moved_generators(self) -> list[tuple[torch.Generator, torch.Tensor]]:
+        """With their states now."""
+        states = ((generator, generator.get_state(), then) for generator, then in self._generators)
+        return [(generator, now) for generator, now, then in states if not torch.equal(now, then)]
 
     def changed(self) -> list[int]:
         """The keys of `kept` whose storage differs from its copy."""
@@ -138,7 +153,7 @@ class TensorSnapshot:
         return view_of(kept[2].untyped_storage(), *layout)
 
     def generator_states(self) -> list[bytes]:
-        return [bytes(generator.get_state().tolist()) for generator, _ in self._generators]
+        return [bytes(generator.get_state().tolist()) for generator in self.generators]
 
     def restore(self, keys: Iterable[int] | None = None) -> None:
         """Only what has changed is written: memory may be mapped read-only."""
@@ -149,7 +164,7 @@ class TensorSnapshot:
             generator.set_state(state)
 
 
-def _room_bytes(device: torch.device) -> float:
+def room_bytes(device: torch.device) -> float:
     if device.type != "cuda":
         return _HOST_ROOM_BYTES
     return torch.cuda.mem_get_info(device)[0] * _SHARE_OF_FREE_MEMORY

@@ -15,7 +15,6 @@ TENSOR = "tensor"
 _PLAIN = (bool, int, str, bytes, type(None), torch.dtype, torch.device, enum.Enum)
 _SEQUENCES, _SIMPLE = (tuple, list), {int, float, bool, type(None)}
 _DEEPEST = 24
-_LONGEST_SETTING = 16  # such as a size. A longer list is data, and too slow to read at each call
 
 
 class Constant:
@@ -26,7 +25,7 @@ class Constant:
     def __init__(self, value: Any) -> None:
         self.value, key = value, _by_value(value)
         self.opaque = key is None
-        self.key = type(value), _by_identity(value) if key is None else key
+        self.key = type(value), id(value) if key is None else key  # it holds the object, so the id stays its own
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self.key == other.key
@@ -52,19 +51,6 @@ def _by_value(value: Any) -> Hashable:
     return None
 
 
-def _by_identity(value: Any) -> Hashable:
-    """The constant holds the object, so its id stays its own. Its plain attributes count too."""
-    if isinstance(value, torch.nn.Module):
-        return id(value), tuple(module.training for module in value.modules())
-    attributes = getattr(value, "__dict__", {}) if not isinstance(value, type | types.ModuleType) else {}
-    return id(value), tuple((name, repr(item)) for name, item in attributes.items() if _is_setting(item))
-
-
-def _is_setting(value: Any) -> bool:
-    items = value if isinstance(value, _SEQUENCES) and len(value) <= _LONGEST_SETTING else (value,)
-    return all(isinstance(item, (*_PLAIN, float)) for item in items)
-
-
 class Node(NamedTuple):
     kind: Any
     items: tuple[tuple[Any, Any], ...]  # key and spec
@@ -79,12 +65,15 @@ def is_record(value: Any) -> bool:
     return isinstance(value, types.SimpleNamespace) or (dataclasses.is_dataclass(value) and not callable(value))
 
 
-def flatten(value: Any, tensors: list[torch.Tensor], opens: Opens = is_record, depth: int = 0) -> TreeSpec:
-    """Appends the value's tensors to `tensors`. `opens` says which objects, besides containers, to look into."""
+def flatten(
+    value: Any, tensors: list[torch.Tensor], opens: Opens = is_record, keeps: Opens | None = None, depth: int = 0
+) -> TreeSpec:
+    """Appends the value's tensors to `tensors`. `opens` says which objects, besides containers, to look into,
+    and `keeps` which to take whole all the same."""
     if isinstance(value, torch.Tensor):
         tensors.append(value)
         return TENSOR
-    if isinstance(value, _PLAIN):
+    if isinstance(value, _PLAIN) or (keeps and not isinstance(value, tuple) and keeps(value)):
         return Constant(value)
     if depth > _DEEPEST:
         raise Refusal(f"a {type(value).__name__} among its arguments or results is nested too deeply, or holds itself")
@@ -94,10 +83,10 @@ def flatten(value: Any, tensors: list[torch.Tensor], opens: Opens = is_record, d
         pairs = []
     else:
         return value if isinstance(value, Constant) else Constant(value)
-    items = tuple([(key, flatten(item, tensors, opens, depth + 1)) for key, item in pairs])
+    items = tuple([(key, flatten(item, tensors, opens, keeps, depth + 1)) for key, item in pairs])
     if type(value) in (tuple, list, dict):
         return Node(type(value), items)
-    own = tuple([(name, flatten(item, tensors, opens, depth + 1)) for name, item in _attributes(value).items()])
+    own = tuple([(name, flatten(item, tensors, opens, keeps, depth + 1)) for name, item in _attributes(value).items()])
     return Node(type(value), items, own)
 
 
@@ -140,10 +129,10 @@ def leaves(spec: TreeSpec, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def opaque(spec: TreeSpec) -> list[Any]:
-    """The constants that are told apart by identity."""
+    """The constants that are told apart by identity, or by that of their object."""
     if isinstance(spec, Node):
         return [value for _, item in spec.items + spec.attributes if item is not TENSOR for value in opaque(item)]
-    return [spec.value] if isinstance(spec, Constant) and spec.opaque else []
+    return [spec.value] if isinstance(spec, Constant) and (spec.opaque or type(spec.value) is types.MethodType) else []
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -35,6 +35,21 @@ def view_of(storage: Storage, dtype: torch.dtype, offset: int, shape: Any, strid
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, strides)
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it covers its memory once, with no gaps. `clone` and `empty_like` keep such strides."""
+    covered = 1
+    for stride, size in sorted(pair for pair in zip(tensor.stride(), tensor.shape, strict=True) if pair[1] > 1):
+        if stride != covered:
+            return not tensor.numel()
+        covered *= size
+    return True
+
+
+def gradient_kind(tensor: torch.Tensor) -> str | None:
+    gradient = tensor.grad
+    return None if gradient is None else "sparse" if gradient.is_sparse else "dense"
+
+
 def is_expanded(tensor: torch.Tensor) -> bool:
     return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 

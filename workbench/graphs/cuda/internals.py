@@ -1,0 +1,85 @@
+"""Private parts of torch that the host checks use. None needs a GPU, and none imports the compiler."""
+
+import functools
+import operator
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from workbench.graphs.errors import Refusal
+
+_C: Any = torch._C
+_SETTINGS = (
+    "_get_cudnn_enabled",
+    "_get_cudnn_benchmark",
+    "_get_cudnn_deterministic",
+    "_get_deterministic_algorithms",
+    "_get_cublas_allow_fp16_reduced_precision_reduction",
+    "_get_cublas_allow_bf16_reduced_precision_reduction",
+    "_get_cublas_allow_fp16_accumulation",
+    "_get_flash_sdp_enabled",
+    "_get_mem_efficient_sdp_enabled",
+    "_get_math_sdp_enabled",
+    "_get_cudnn_sdp_enabled",
+    "_get_sdp_priority_order",
+    "get_default_dtype",
+    "is_anomaly_enabled",
+)
+_PRECISIONS = (("cuda", "matmul"), ("cuda", "conv"), ("cuda", "rnn"))
+
+
+@functools.cache
+def _getters() -> tuple[Callable[[], Any], ...]:
+    precisions = (functools.partial(_C._get_fp32_precision_getter, *each) for each in _PRECISIONS)
+    return *(getattr(_C, name) for name in _SETTINGS if hasattr(_C, name)), *precisions
+
+
+def kernel_settings() -> list[Any]:
+    """What chooses an operator's kernel or precision, and lives in C++."""
+    return list(map(operator.call, _getters()))
+
+
+def any_mode_is_on() -> bool:
+    return bool(_C._len_torch_function_stack() or _C._len_torch_dispatch_stack())
+
+
+def default_device() -> Any:
+    """That of `torch.set_default_device`, or None. Raises a `Refusal` under any other mode."""
+    if not any_mode_is_on():
+        return None
+    modes = [_C._get_function_stack_at(at) for at in range(_C._len_torch_function_stack())]
+    modes += [_C._get_dispatch_stack_at(at) for at in range(_C._len_torch_dispatch_stack())]
+    for mode in modes:
+        if type(mode).__name__ != "DeviceContext":
+            raise Refusal(f"the mode {type(mode).__name__} is on, and would not see the operators of a replay")
+    return tuple(mode.device for mode in modes)
+
+
+@functools.cache
+def dict_version() -> Callable[[Any], object]:
+    """A function whose result changes whenever a dict does. Without torch's, it changes at each call."""
+    version = getattr(_C._dynamo.guards, "dict_version", None)
+    holder: Any = type("Holder", (), {})()
+    seen = set()
+    for count in range(64 if version else 0):  # often enough for the interpreter to specialise the assignment
+        holder.count = count
+        seen.add(version(vars(holder)))  # type: ignore[misc]
+    return version if version and len(seen) == 64 else lambda _: object()
+
+
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """Inside `torch.compile`, any Python that runs is compiled, unless it and all that it calls are marked so."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def compiled_code_may_assert(sources: list[str]) -> bool:
+    """Of the modules that Inductor wrote. It checks each index that comes from data, unless it is told not to."""
+    config = getattr(sys.modules.get("torch._inductor.config"), "assert_indirect_indexing", True)
+    return not (sources and all(sources) and config) or any(
+        re.search("device_assert|user_autotune", s) for s in sources
+    )

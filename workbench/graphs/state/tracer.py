@@ -1,0 +1,335 @@
+"""Follows running Python line by line, to learn which host state it depends on and what it does outside the process."""
+
+import builtins
+import contextlib
+import datetime
+import gc
+import importlib.util
+import inspect
+import io
+import os
+import sys
+import threading
+import time
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import torch
+
+from workbench.graphs.cuda.internals import hide_from_compiler, kernel_settings
+from workbench.graphs.errors import first_line
+from workbench.graphs.state.bytecode import Path, Use, lines_of
+from workbench.graphs.state.changes import Site
+from workbench.graphs.state.code import is_builtin_file, is_users_file
+from workbench.graphs.state.compiled_reads import CompiledReads
+from workbench.graphs.state.dependencies import Dependencies, Reading
+from workbench.graphs.state.reach import MISSING, Slot, is_closed
+from workbench.graphs.state.reads import UNKNOWN, Reads
+
+UNFOLLOWED = "_workbench_unfollowed"  # marks a function that runs paused, and so reads its arguments at each call
+_CLOCKS = [getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")]
+_OUTSIDE = {id(each): f"calls {each.__name__}" for each in (print, input, open, os.urandom, os.write, *_CLOCKS)}
+_CHANNELS = {"queue", "_queue", "multiprocessing", "concurrent", "asyncio", "socket", "subprocess", "sqlite3"}
+_EFFECTS = {("logging", "handle"): "writes to a log", ("torch.random", "manual_seed"): "seeds the random generators"}
+# Nothing that runs inside these is the model's.
+_MUTED = (
+    "torch._dynamo.convert_frame",
+    "torch._inductor.compile_fx",
+    "importlib._bootstrap",
+    "_frozen_importlib",
+    "logging",
+    "warnings",
+)
+_GPU_LIBRARIES = {"cupy", "cupy_backends", "cutlass", "cuda", "ctypes", "_ctypes", "_cffi_backend", "numba", "tvm_ffi"}
+_MODULE_ACCESS = {torch.nn.Module.__getattr__.__code__: False, torch.nn.Module.__setattr__.__code__: True}
+
+
+class _Thread(threading.local):
+    paused = False
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """What is called in this block is not followed."""
+    before, _thread.paused = _thread.paused, True
+    try:
+        yield
+    finally:
+        _thread.paused = before
+
+
+class ReadTracer:
+    """`with ReadTracer([("self", model)]) as tracer: model(x)`, on one thread.
+
+    `roots` are the objects that the code is given and that outlast it. Globals need no root. With `frame`, the rest of
+    that running frame is followed too, and its variables are dependencies.
+    """
+
+    def __init__(self, roots: Iterable[tuple[str, Any]] = (), frame: types.FrameType | None = None) -> None:
+        self.effects: dict[str, Site] = {}  # what the code does that is no change of a value, such as "calls print"
+        self.compiled_files: set[str] = set()  # the modules that Inductor generated for it
+        self.compiled = False  # whether it ran code from `torch.compile`
+        self.calls_native = False  # whether it calls compiled code that is not torch's, which may launch kernels
+        self._reads = Reads(self._note_effect)
+        self._compiled_reads: CompiledReads | None = None
+        self._roots, self._frame = list(roots), frame
+        self._seen: set[types.CodeType] = set()  # code that has run, and that of the functions that it may make
+        self._done: dict[tuple[int, int], Use] = {}
+        self._learnable, self._stores, self._trusted = 0, 0, False
+
+    @property
+    def dependencies(self) -> Dependencies:
+        return self._reads.dependencies
+
+    def __enter__(self) -> Self:
+        for function in (ReadTracer._on_call, _FrameTracer.__call__, _resume):
+            hide_from_compiler(function)
+        self._reads.contents(
+            torch.backends, Reading(kernel_settings), "a setting of torch.backends or the default dtype"
+        )
+        for name, root in self._roots:
+            self._reads.lasts(root, name)
+            if type(root) is types.MethodType or not _has_python_call(root):
+                self._reads.escape(root)
+        self._before = sys.gettrace(), self._frame and self._frame.f_trace, _thread.paused
+        if self._frame:
+            self._frame.f_trace = _FrameTracer(self, self._frame, None)
+        self._installed, _thread.paused = self._on_call, False
+        sys.settrace(self._installed)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if sys.gettrace() is self._installed:
+            sys.settrace(self._before[0])
+        else:
+            self.effects.setdefault("is being debugged", Site())
+        if self._frame:
+            self._frame.f_trace = self._before[1]
+        _thread.paused = self._before[2]
+        self._reads.close()
+        del (
+            self._installed,
+            self._before,
+            self._roots,
+            self._frame,
+            self._compiled_reads,
+        )  # some of which would make a cycle
+
+    def _on_call(self, frame: types.FrameType, _event: str, _argument: Any) -> Any:
+        module, code = frame.f_globals.get("__name__") or "", frame.f_code
+        if module.startswith("workbench.graphs"):  # most calls are the recorder's own
+            return None
+        if (module, code.co_name) in _EFFECTS and _thread.paused in (False, "logging"):
+            self.effects.setdefault(_EFFECTS[module, code.co_name], self._reads.site)
+        if _thread.paused:
+            return None
+        if module in _MUTED:
+            _thread.paused, frame.f_trace_lines = module, False  # type: ignore[assignment]
+            return _resume
+        if "__compiled_fn" in "".join(code.co_names):
+            self._ran_compiled(frame)
+        if is_closed(module):
+            if module.startswith("torch._inductor.runtime.compile_tasks."):
+                self.compiled_files.add(code.co_filename)
+            self.calls_native |= module.partition(".")[0] in _GPU_LIBRARIES
+            return None
+        caller = frame.f_back and frame.f_back.f_trace
+        if caller is None and not _is_models(module, code):
+            return None
+        try:
+            return self._begin(frame, caller if isinstance(caller, _FrameTracer) else None)
+        except Exception as error:
+            return self._fail(error)
+
+    def _begin(self, frame: types.FrameType, caller: "_FrameTracer | None") -> "_FrameTracer | None":
+        code, reads = frame.f_code, self._reads
+        if (store := _MODULE_ACCESS.get(code)) is not None:
+            variables = frame.f_locals
+            reads.escape(reads.attribute(variables["self"], variables["name"], store=store))
+            return None
+        if code not in self._seen:
+            self._meet(code)
+        return _FrameTracer(self, frame, caller)
+
+    def _ran_compiled(self, frame: types.FrameType) -> None:
+        self.compiled = True
+        try:
+            reads = self._compiled_reads = self._compiled_reads or CompiledReads(self._reads)
+            reads.site = self._reads.site
+            for value in (*self._reads.compiled_functions, *frame.f_locals.values()):
+                reads.escape(value)
+        except Exception as error:
+            self._fail(error)
+
+    def _meet(self, code: types.CodeType) -> None:
+        """A closure that was called from C, as a custom operator is, can be found only by its code."""
+        if code.co_freevars and code not in self._reads.functions and not is_builtin_file(code.co_filename):
+            for each in gc.get_referrers(code) if code.co_freevars != ("__class__",) else ():
+                if type(each) is types.FunctionType:
+                    self._reads.lasts(each, each.__name__)
+        queue = [code]
+        for each in queue:
+            self._seen.add(each)
+            queue += [inner for inner in each.co_consts if type(inner) is types.CodeType]
+
+    def run_line(self, frame: types.FrameType, site: Site, trusted: bool) -> None:
+        reads = self._reads
+        reads.site, self._trusted = site, trusted
+        try:
+            variables = frame.f_locals  # also lets go of the values that the frame had at the line before
+            for use in lines_of(frame.f_code).starting_at(frame.f_lasti):
+                if not use.fixed:
+                    self._use(use, frame, variables)
+                elif (key := (id(use), id(frame.f_globals))) not in self._done:
+                    self._done[key] = use
+                    self._use(use, frame, variables)
+            if len(reads.dependencies.tensors) > self._learnable and torch.is_grad_enabled():
+                keys = list(reads.dependencies.tensors)
+                for each in keys[self._learnable :]:
+                    reads.learnable(each)
+                self._learnable = len(keys)
+        except Exception as error:
+            self._fail(error)
+
+    def _use(self, use: Use, frame: types.FrameType, variables: Any) -> None:
+        value = self._follow(use.path, frame, variables, store=use.kind == "store")
+        if use.kind == "store" and self._reads.stores != self._stores:
+            self._done, self._stores = {}, self._reads.stores
+        if value is UNKNOWN or use.kind in ("peek", "store"):
+            return
+        lasting = not issubclass(type(value), torch.Tensor) and self._reads.name(value)
+        if lasting and use.callee and self._runs_unfollowed(use.callee, frame, variables):
+            return self.dependencies.pinned.add(id(value))
+        self._look_at(value)
+        if use.kind == "use" or not _has_python_call(value):
+            self._reads.escape(value)
+
+    def _runs_unfollowed(self, callee: Path, frame: types.FrameType, variables: Any) -> bool:
+        function = self._follow(callee, frame, variables)
+        if function is UNKNOWN and callee.steps and type(name := callee.steps[-1][1]) is str:
+            owner = self._follow(callee._replace(steps=callee.steps[:-1]), frame, variables)
+            function = getattr(type(owner), name, None)
+        return type(function) is types.FunctionType and UNFOLLOWED in vars(function)
+
+    def _follow(self, path: Path, frame: types.FrameType, variables: Any, *, store: bool = False) -> Any:
+        reads, last, inherited = self._reads, len(path.steps) - 1, False
+        value = self._root(path, frame, variables, store and last < 0)
+        for at, (kind, argument) in enumerate(path.steps):
+            if kind == "super":
+                inherited = True
+                continue
+            key = argument if type(argument) is str else self._follow(argument, frame, variables)
+            if value is UNKNOWN:
+                reads.escape(key)
+            else:
+                self._look_at(value, key)
+            if kind != "attribute":
+                value = value if value is UNKNOWN else reads.item(value, key, kind, store=store and at == last)
+            elif type(key) is not str:
+                value = reads.every_attribute(value)
+            elif value is UNKNOWN:
+                reads.anywhere(key)
+            else:
+                value = reads.attribute(value, key, store=store and at == last)
+            if inherited or value is MISSING:  # what was found may belong to the class that `super()` skips
+                reads.escape(value)
+                value, inherited = UNKNOWN, False
+        return value
+
+    def _root(self, path: Path, frame: types.FrameType, variables: Any, store: bool) -> Any:
+        scope, root, reads = path.scope, path.root, self._reads
+        if scope in ("local", "cell"):
+            value = variables.get(root, MISSING)
+            if frame is self._frame:
+                return reads.slot(Slot(_Variables(frame), root, True, root), store=store, key=(id(frame), root))
+            if root in frame.f_code.co_freevars:
+                reads.cell(root, value, store=store)
+        elif scope == "global":
+            own = (
+                variables is not frame.f_globals and not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+            )  # as in a class's body
+            value = variables.get(root, MISSING) if own else MISSING
+            if value is MISSING and not (own and store):
+                value = reads.entry(reads.namespace(frame.f_globals, ""), root, store=store)
+            value = vars(builtins).get(root, MISSING) if value is MISSING else value
+        elif scope == "joined":
+            parts = [self._follow(part, frame, variables) for part in root]
+            value = (
+                "".join(map(str, parts)) if {*map(type, parts)} <= {str, int if len(parts) == 1 else str} else MISSING
+            )
+        elif scope == "module":
+            value = sys.modules.get(importlib.util.resolve_name(root, frame.f_globals.get("__package__")), MISSING)
+        else:
+            value = root if scope == "constant" else MISSING
+        return UNKNOWN if value is MISSING else value
+
+    def _look_at(self, value: Any, attribute: Any = None) -> None:
+        kind = type(value)
+        package = (kind.__module__ or "").partition(".")[0] if type(kind.__module__) is str else ""
+        if kind is types.BuiltinFunctionType:
+            if effect := _OUTSIDE.get(id(value)):
+                self._note_effect(effect)
+            package = (value.__module__ or "builtins").partition(".")[0]
+            self.calls_native |= package not in sys.stdlib_module_names and package not in ("torch", "numpy")
+        elif value is datetime.datetime and attribute in ("now", "utcnow", "today"):
+            self._note_effect("reads the clock")
+        elif (package in _CHANNELS or issubclass(kind, io.IOBase)) and (name := self._reads.name(value)):
+            self._note_effect(f"uses {name}")
+        self.calls_native |= package in _GPU_LIBRARIES
+
+    def _note_effect(self, effect: str) -> None:
+        if not self._trusted:  # torch's own, such as a random id for a checkpoint, are nothing to the program
+            self.effects.setdefault(effect, self._reads.site)
+
+    def _fail(self, error: Exception) -> None:
+        """An error in a trace function would come out of the program's own line."""
+        self.effects.setdefault(f"has a line that could not be followed ({first_line(error)})", self._reads.site)
+
+
+class _FrameTracer:
+    __slots__ = ("_tracer", "inherited", "site", "trusted")
+
+    def __init__(self, tracer: ReadTracer, frame: types.FrameType, caller: "_FrameTracer | None") -> None:
+        file, self._tracer = frame.f_code.co_filename, tracer
+        self.site: Site | None = None  # of the user's innermost line
+        self.inherited: bool = not is_users_file(file)
+        in_torch = frame.f_globals.get("__name__", "").startswith("torch.")
+        self.trusted: bool = in_torch or (is_builtin_file(file) and caller is not None and caller.trusted)
+        if self.inherited and caller:
+            self.site = caller.site
+
+    def __call__(self, frame: types.FrameType, event: str, _argument: Any) -> Self:
+        if event == "line" and not _thread.paused:
+            own = Site(frame.f_code.co_filename, frame.f_lineno)
+            self.site = self.site if self.inherited else own
+            self._tracer.run_line(frame, self.site or own, self.trusted)
+        return self
+
+
+class _Variables:
+    def __init__(self, frame: types.FrameType) -> None:
+        self._frame = frame
+
+    def __getitem__(self, name: str) -> Any:
+        return self._frame.f_locals[name]
+
+
+def _resume(_frame: types.FrameType, event: str, _argument: Any) -> Any:
+    if event == "return":
+        _thread.paused = False
+    return _resume
+
+
+def _has_python_call(value: Any) -> bool:
+    """Then calling it shows no more of it than those lines read."""
+    call = next((vars(base)["__call__"] for base in type(value).__mro__ if "__call__" in vars(base)), None)
+    return type(call) is types.FunctionType and not is_closed(call.__globals__.get("__name__", ""))
+
+
+def _is_models(module: str, code: types.CodeType) -> bool:
+    """Of a function whose caller is not followed. The standard library may be working for that caller alone."""
+    return not is_builtin_file(code.co_filename) or module.startswith("torch.")
