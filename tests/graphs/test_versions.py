@@ -1,8 +1,14 @@
 """A torch that is too old gets one sentence, and one that is untested is named."""
 
+import json
+import types
+from importlib import metadata
+
 import pytest
 import torch
+from typer.testing import CliRunner
 
+from workbench.cli.main import app
 from workbench.graphs import EagerWarning, Graphed
 from workbench.graphs.cuda.versions import too_old, untested
 
@@ -21,3 +27,10 @@ def test_the_library_says_so_and_stays_eager(device, monkeypatch):
     with pytest.warns(EagerWarning, match=r"torch 2\.9\.1 is too old .* install torch 2\.11 or newer"):
         assert [fast(torch.ones(())).item() for _ in range(12)] == [-1] * 12
     assert not fast.report().entries
+
+
+@pytest.mark.usefixtures("store_path")
+def test_doctor_says_the_same(monkeypatch):
+    monkeypatch.setattr(metadata, "distributions", lambda **_: [types.SimpleNamespace(version="2.9.1")])
+    items = json.loads(CliRunner().invoke(app, ["doctor", "--json"]).stdout)["items"]
+    assert {"name": "torch", "ok": False, "detail": too_old("2.9.1")} in items

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from workbench.catalogue.folders import user_folder
 from workbench.cli.console import AsJson, print_json, show
+from workbench.graphs.cuda.versions import too_old
 from workbench.jobs import gpu
 from workbench.lab import Lab
 from workbench.probe.collector import build
@@ -73,7 +74,9 @@ def _packages() -> Iterator[_Item]:
         if not gpu.is_installed(module):
             yield _Item(package, False, f"Missing; needed for {need}. It is in requirements.txt.")
         else:
-            yield _Item(package, True, next((each.version for each in metadata.distributions(name=package)), "present"))
+            version = next((each.version for each in metadata.distributions(name=package)), "present")
+            problem = too_old(version) if package == "torch" else ""
+            yield _Item(package, not problem, problem or version)
 
 
 def _store(lab: Lab) -> _Item:
