@@ -98,3 +98,19 @@ def test_work_that_only_moved_into_a_graph_does_not_hide_what_grew(lab, make_run
 
     assert "Most of all small" in done.stderr
     assert [each["name"] for each in json.loads(done.stdout)["steps"][0]["kernels"]] == ["small", "large", "large"]
+
+
+def test_neither_new_work_in_some_steps_nor_a_change_on_one_rank_passes(lab, make_run):
+    def loop(us=10, extra=0, process=0, host_us=10):
+        result = Loop(host_us, process)
+        for step in range(9):
+            with result.inside(f"ProfilerStep#{step}"):
+                result.kernels("abcd", us=us).kernels("xyz" * extra * (step % 3 == 0), us=90).sync()
+        return result
+
+    def run(*loops):
+        return lab.runs.add(make_run(kind="import"), events_of(*loops)).id
+
+    assert "a kind that the baseline lacks" in gated(run(loop()), run(loop(extra=1))).stderr
+    slow_host = loop(process=1, host_us=500)
+    assert gated(run(loop(), slow_host), run(loop(us=15), slow_host)).exit_code == 1

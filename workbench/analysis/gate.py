@@ -56,6 +56,11 @@ def _by_step(run: Run, baseline: Run, comparison: Comparison, limit: float) -> G
     failures, doubts = [], []
     if not kinds or kinds[0][0] is not comparison.steps[0]:
         doubts.append(f"{run.id} has no steps of the baseline's kind. Record both with the same work.")
+    elif (share := kinds[0][1].unpaired_share) > limit:
+        doubts.append(
+            f"{run.id} also has steps of a kind that the baseline lacks, with {share:.0%} as much GPU time as its "
+            f"usual ones. `workbench show {run.id}` lists them. Record both with the same work."
+        )
     for kind, times in kinds:
         few, ratio = min(times.count, kind.times[0].count) < _FEWEST_STEPS, times.against_baseline
         step = "a step" if len(comparison.steps) == 1 else f"a step ({kind.title})"

@@ -14,7 +14,8 @@ from workbench.views.calibration import clocks
 from workbench.views.details import details, notes
 from workbench.views.plan import plan
 from workbench.views.programs import graphs, processes
-from workbench.views.steps import steps, steps_json
+from workbench.views.steps import steps
+from workbench.views.steps_json import steps_json
 from workbench.views.subject import Subject
 from workbench.views.timeline import timeline
 from workbench.views.times import times

@@ -1,7 +1,7 @@
 """A trace or a watched run by step: where the time goes, what graphs would gain, and what to do next."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from workbench.analysis.steps.advice import next_steps
 from workbench.analysis.steps.blockers import Blocker, blockers
@@ -10,7 +10,7 @@ from workbench.analysis.steps.gaps import Cause
 from workbench.analysis.steps.measuring import Kind
 from workbench.analysis.steps.places import Places
 from workbench.analysis.steps.profile import Profile
-from workbench.analysis.steps.ranking import By, Row, groupings, line_of, ranked_gaps, ranked_work
+from workbench.analysis.steps.ranking import By, Row, line_of, rankings
 from workbench.analysis.steps.wording import CAUSES, duration, found_sentence, gain_sentence, name_of
 from workbench.analysis.words import listing
 from workbench.views.blocks import (
@@ -57,7 +57,7 @@ def steps(subject: Subject) -> Section:
     if not (profile := subject.profile) or subject.run.summary.verdict == "uncapturable":
         return Section("steps", "", [])
     kind, links, trusted = profile.main, _Links(subject), subject.run.summary.verdict != "unsound"
-    blocking, (gaps, outside, inside) = blockers(kind), _rankings(kind)
+    blocking, (gaps, outside, inside) = blockers(kind), rankings(kind)
     advice = _gain(profile, blocking) if trusted else Card("bad", "untrusted", text=_UNTRUSTED)
     blocks = [
         Text(found_sentence(profile, kind), faint=True),
@@ -249,48 +249,3 @@ def _table(kind: Kind, by: By, found: Sequence[Row], links: _Links, most: int) -
 def _amounts(kind: Kind, rows: Sequence[Row]) -> list[Cell]:
     time_us = sum(row.time_us for row in rows)
     return [count_cell(sum(row.per_step for row in rows)), duration_cell(time_us), _share(time_us, kind.time_us)]
-
-
-def steps_json(profile: Profile) -> dict[str, object]:
-    """The report's figures beyond a run's `steps`."""
-    kind, guess = profile.main, estimate(profile.main)
-
-    def listed(ranked: Mapping[By, Sequence[Row]]) -> dict[By, list[dict[str, object]]]:
-        return {
-            by: [
-                {"name": row.name, "line": row.line, "per_step": row.per_step, "time_us": row.time_us}
-                | ({} if row.cause is None else {"cause": row.cause.name.lower()})
-                for row in found[:_MOST_ROWS]
-            ]
-            for by, found in ranked.items()
-        }
-
-    return {
-        "whole_recording": kind.measured.found.whole,
-        "process": kind.work.process,
-        "time_us": kind.time_us,
-        "busy_us": kind.busy_us,
-        "idle_us": {cause.name.lower(): us for cause, us in kind.idle_by_cause_us.items()},
-        "estimated_gain": [guess.least_gain, guess.most_gain],
-        "blockers": [
-            {"what": each.what, "operator": each.operator, "line": line_of(kind, each.site), "at_edge": each.at_edge}
-            for each in blockers(kind)
-        ],
-        "collectives": [
-            {"process": each.work.process, **asdict(times)}
-            for each, times in zip(profile.processes, profile.collectives, strict=True)
-        ],
-        **{
-            key: listed(ranked)
-            for key, ranked in zip(("gaps", "outside_graphs", "in_graphs"), _rankings(kind), strict=True)
-        },
-    }
-
-
-def _rankings(kind: Kind) -> list[dict[By, list[Row]]]:
-    """Of the gaps, the work outside graphs, and the work in them."""
-    work = (
-        {by: ranked_work(kind, by, graphed=graphed) for by in groupings(kind, graphed=graphed)}
-        for graphed in (False, True)
-    )
-    return [{by: ranked_gaps(kind, by) for by in groupings(kind)}, *work]

@@ -37,6 +37,7 @@ class StepTimes(msgspec.Struct, frozen=True):
     outside_graphs_us: float
     idle_us: float
     against_baseline: Ratio | None = None  # of `busy_us`, with its spread over the steps
+    unpaired_share: float = 0.0  # its GPU time in recurring kinds of step that the baseline lacks, to that in these
 
 
 class StepComparison(msgspec.Struct, frozen=True):
@@ -54,22 +55,32 @@ def compare_steps(ids: Sequence[str], profiles: Sequence[Profile], trusted: Sequ
     if not profiles[0]:
         return []
     found, own = [], _kinds(profiles[0])
-    paired = [own, *(_paired(own, _kinds(profile)) for profile in profiles[1:])]
+    paired: list[Sequence[Kind | None]] = [own, *(_paired(own, _kinds(profile)) for profile in profiles[1:])]
     for index, kinds in enumerate(zip(*paired, strict=True)):
         if index == 0 or any(kinds[1:]):
-            pairs = [(run, kind, sound) for run, kind, sound in zip(ids, kinds, trusted, strict=True) if kind]
             times = [
-                _times(run, kind, own[index] if at and sound and trusted[0] else None)
-                for at, (run, kind, sound) in enumerate(pairs)
+                _times(ids[at], kind, paired[at], own[index] if at and trusted[at] and trusted[0] else None)
+                for at, kind in enumerate(kinds)
+                if kind
             ]
-            known = set.intersection(*(set(groupings(kind)) for _, kind, _ in pairs)) | {"kernel"}
+            known = set.intersection(*(set(groupings(kind)) for kind in kinds if kind)) | {"kernel"}
             changes = (_changes(kinds, by) if by in known else [] for by in _GROUPINGS)
             found.append(StepComparison(own[index].title, times, *changes))
     return found
 
 
 def _kinds(profile: Profile) -> list[Kind]:
-    return profile.processes[profile.slowest].kinds if profile else []
+    """Of the slowest rank or, where no rank waits for another, of the busiest."""
+    if not profile:
+        return []
+    if profile.collectives[profile.slowest].waiting_us is not None:
+        return profile.processes[profile.slowest].kinds
+    return max(profile.processes, key=lambda each: (not each.found.whole, each.kinds[0].busy_us)).kinds
+
+
+def _unpaired_share(kind: Kind, paired: Sequence[Kind | None]) -> float:
+    others = [each for each in kind.measured.kinds if each not in paired and len(each.steps) > 2]
+    return sum(each.busy_us * len(each.steps) for each in others) / max(kind.busy_us * len(kind.steps), 1e-9)
 
 
 def _paired(baseline: Sequence[Kind], others: Sequence[Kind]) -> list[Kind | None]:
@@ -97,13 +108,14 @@ def _shared(one: Kind, other: Kind) -> float:
     return len(a & b) / len(a | b)
 
 
-def _times(run: str, kind: Kind, baseline: Kind | None) -> StepTimes:
+def _times(run: str, kind: Kind, paired: Sequence[Kind | None], baseline: Kind | None) -> StepTimes:
     against = None
     if baseline and not (baseline.measured.found.whole or kind.measured.found.whole):
         busy_us = (each.measured.busy_us[each.steps].tolist() for each in (baseline, kind))
         against = ratio(*(timing(Samples("", "", values_us), device_us=np.inf) for values_us in busy_us))
     steps = 0 if kind.measured.found.whole else len(kind.steps)
-    return StepTimes(run, steps, kind.time_us, kind.busy_us, kind.outside_us, kind.idle_us, against)
+    times_us = kind.time_us, kind.busy_us, kind.outside_us, kind.idle_us
+    return StepTimes(run, steps, *times_us, against, _unpaired_share(kind, paired))
 
 
 def _changes(kinds: Sequence[Kind | None], by: By) -> list[Change]:

@@ -39,6 +39,15 @@ def groupings(kind: Kind, *, graphed: bool | None = None) -> list[By]:
     return [by for by in GROUPINGS if any(labels(kind, by, at, own=True)[0])]
 
 
+def rankings(kind: Kind) -> list[dict[By, list[Row]]]:
+    """Of the gaps, the work outside graphs, and the work in them."""
+    work = (
+        {by: ranked_work(kind, by, graphed=graphed) for by in groupings(kind, graphed=graphed)}
+        for graphed in (False, True)
+    )
+    return [{by: ranked_gaps(kind, by) for by in groupings(kind)}, *work]
+
+
 def ranked_work(kind: Kind, by: By, *, graphed: bool, kernels_only: bool = False) -> list[Row]:
     """`kernels_only` leaves out copies and collectives."""
     work, (at, _) = kind.work, kind.positions(kind.usual)

@@ -130,15 +130,7 @@ def _anchors(launches: Launches, patterns: list[Table]) -> list[tuple[Table, Tab
 
 
 def _cut(launches: Launches, pattern: Table, anchors: Table) -> _Cut | None:
-    total, distances = len(launches.tokens), np.diff(anchors)
-    lengths, votes = np.unique(distances, return_counts=True)
-    period = int(
-        lengths[
-            np.argmax(
-                sums(votes * lengths, *np.searchsorted(lengths, [lengths * 0.95, lengths * 1.05 + 0.5])) + votes / total
-            )
-        ]
-    )
+    total, period = len(launches.tokens), _usual(distances := np.diff(anchors))
     regular = anchors[:-1][distances == period]
     start = int(regular[len(regular) // 2]) + _phase(launches, regular, period)
     start -= period * (start + period > total)
@@ -157,6 +149,13 @@ def _cut(launches: Launches, pattern: Table, anchors: Table) -> _Cut | None:
     enough = like.sum() >= (3 if period == 1 and not launches.replays[start] else 2)
     by = total - len(pattern) + 1, int(regular[len(regular) // 2])
     return _Cut(lo, hi, like, typical, cover, *by) if enough and cover >= _LEAST_COVER else None
+
+
+def _usual(distances: Table) -> int:
+    """The distance that, with those within 5% of it, covers most. Of several such, the commonest."""
+    lengths, counts = np.unique(distances, return_counts=True)
+    covered = sums(counts * lengths, *np.searchsorted(lengths, [lengths * 0.95, lengths * 1.05 + 0.5]))
+    return int(lengths[np.lexsort((counts, covered))[-1]])
 
 
 def _phase(launches: Launches, regular: Table, period: int) -> int:
