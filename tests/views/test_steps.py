@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import workbench
 from tests.analysis.loops import Loop, events_of, model
-from tests.formats.programs import Program
+from tests.formats.programs import SAMPLES, Program
 from workbench.analysis.timeline import Place, Timeline, jumps
 from workbench.cli.main import app
 from workbench.views.blocks import Fold, Table, walk
@@ -99,3 +99,9 @@ def test_the_timeline_shows_a_piecewise_step_whole(lab, make_run):
     first, *_ = Timeline(piecewise(lab, make_run).recording).opening().panels
 
     assert first.title == "Step 2 of 4" and "30 in the graph" in first.note
+
+
+def test_a_profile_of_a_capture_alone_asks_for_the_replays_and_estimates_nothing(lab):
+    shown = repr(workbench.import_file(SAMPLES / "split_capture.json.gz"))
+
+    assert "Import it together with a profile of the replays" in shown and "estimate" not in shown

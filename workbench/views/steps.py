@@ -44,6 +44,11 @@ _METHOD = (
     "The estimate is the kernels' own time, 0.4 µs for each, and one launch. Profiling slows the host up to "
     "threefold, so the gain is a range."
 )
+_ONLY_CAPTURES = (
+    "This profile holds captures and no replay, so it has no steps. Import it together with a profile of the replays, "
+    "whose kernels then get their operators and lines."
+)
+_WITH_CAPTURES = "These times include set-up and capturing, so no gain is estimated. Record at least three replays."
 _UNTRUSTED = "The graph is unsound, so these times lack the work that it dropped, and no gain is estimated."
 
 
@@ -56,9 +61,13 @@ class StepShares:
 def steps(subject: Subject) -> Section:
     if not (profile := subject.profile) or subject.run.summary.verdict == "uncapturable":
         return Section("steps", "", [])
+    if not profile.has_steps and profile.main.work.captures and not profile.main.work.graphed.any():
+        return Section("steps", "", [Text(_ONLY_CAPTURES)] if subject.run.kind == "import" else [])
     kind, links, trusted = profile.main, _Links(subject), subject.run.summary.verdict != "unsound"
     blocking, (gaps, outside, inside) = blockers(kind), rankings(kind)
     advice = _gain(profile, blocking) if trusted else Card("bad", "untrusted", text=_UNTRUSTED)
+    if trusted and not profile.has_steps and kind.work.captures:
+        advice, blocking = Card("plain", text=_WITH_CAPTURES), []
     blocks = [
         Text(found_sentence(profile, kind), faint=True),
         *([Chart(_chart(profile))] if trusted else []),
@@ -109,7 +118,7 @@ def _chart(profile: Profile) -> StepShares:
         bars = {name_of(profile, kind): parts_us(kind) for kind in sorted(kinds, key=lambda kind: kind.work.process)}
     else:
         bars = {"profiled": parts_us(main)}
-    if guess.helps:
+    if guess.helps and (profile.has_steps or not main.work.captures):
         waits_us = main.idle_by_cause_us.get(Cause.OTHER_STREAM, 0.0)
         parts = {ESTIMATE: guess.graphed_us, BETWEEN: main.between_us, IDLE[Cause.OTHER_STREAM]: waits_us}
         bars["as one graph"] = {name: us for name, us in parts.items() if us}

@@ -64,10 +64,12 @@ def piecewise_steps(profile: Profile) -> pd.DataFrame | None:
 
 
 def readable(profile: Profile) -> tuple[int, int] | None:
-    """The typical step, if there is one and it is small enough; else the busiest stretch."""
+    """The typical step, if there is one and it is small enough, or shows ranks side by side; else the busiest stretch."""
     ops = profile.recording.ops
-    if profile.has_steps and len(profile.main.positions(np.array([profile.main.typical]))[0]) <= _MOST_STEP_OPS:
-        return profile.main.typical_span_ns
+    if profile.has_steps:
+        at, _ = profile.main.positions(np.array([profile.main.typical]))
+        if len(at) <= _MOST_STEP_OPS or profile.processes[1:]:
+            return profile.main.typical_span_ns
     if len(ops) <= _READABLE_OPS:
         return (int(ops["start_ns"][0]), int(ops["end_ns"].max())) if len(ops) else None
     first = int(np.argmin(ops["start_ns"][_READABLE_OPS:] - ops["start_ns"][:-_READABLE_OPS]))

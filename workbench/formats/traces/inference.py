@@ -168,7 +168,7 @@ def _gaps(trace: Trace) -> Iterator[Limit]:
     if not len(ops):
         yield Limit("The trace has no GPU records, so nothing shows what ran.", blocking=begins or replays)
     if not begins or not len(ops):
-        yield Limit(trace.how_to_record)
+        yield Limit(trace.how_to_record + " If the capture was profiled into another file, import both." * replays)
     if orphans := int((_call_of(trace) < 0).sum()):
         yield Limit(
             f"The host call is missing for {count(orphans, 'GPU operation')}: it was made before the recording began, "
