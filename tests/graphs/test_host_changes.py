@@ -1,5 +1,6 @@
 """The very next call after a change on the host gives eager's result, and later ones are fast again."""
 
+import array
 import contextvars
 import dataclasses
 import functools
@@ -15,6 +16,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.graphs import twins
 from tests.graphs.twins import replays, same_story, settled
 from workbench.graphs import EagerWarning, Graphed, Policy, graphed
 
@@ -35,6 +37,8 @@ class Options:
         self.scale, self.scale_2, self.items, self.table, self.flags = 1.0, 1.0, [1.0], {"a": 1.0}, set()
         self.array, self.local, self.slotted, self.parts = np.ones(2), threading.local(), Slotted(), [Slotted()]
         self.local.scale, self.function = 1.0, functools.partial(operator.mul, 1.0)
+
+        self.space, self.pair, self.buffer = types.SimpleNamespace(scale=1.0), {0: 1, 1: 2}, array.array("f", [1])
 
     @property
     def doubled(self):
@@ -61,6 +65,19 @@ def nested(own):
             own.scale,
         )
     )
+
+
+def matched(own):
+    match own:
+        case Options(scale=1.0):
+            return 1
+    return 2
+
+
+def imported(_):
+    from tests.graphs.twins import CALLS
+
+    return CALLS
 
 
 # How the step reads a number, and how the number is set.
@@ -105,6 +122,16 @@ WAYS = {
     "context variable": (lambda own: VARIABLE.get(), lambda own, v: VARIABLE.set(v)),
     "weak reference": (lambda own: own.weak().scale, lambda own, v: scale(own.parts[0], v)),
     "cached getter": (lambda own: own.cached().scale, lambda own, v: scale(own.cached(), v)),
+    "pattern": (matched, scale),
+    "format": (lambda own: float("{0.scale}".format(own)), scale),  # noqa: UP030, UP032
+    "namespace": (lambda own: 1 + (own.space == types.SimpleNamespace(scale=1.0)), lambda own, v: scale(own.space, v)),
+    "order": (
+        lambda own: next(iter(own.pair.values())),
+        lambda own, v: own.pair.update({int(v) % 3: own.pair.pop(v % 3)}),
+    ),
+    "buffer": (lambda own: own.buffer[0], lambda own, v: own.buffer.__setitem__(0, v)),
+    "globals()": (lambda own: globals()["SCALE"], lambda own, v: globals().update(SCALE=v)),
+    "import": (imported, lambda own, v: setattr(twins, "CALLS", int(20 * v))),
     "cleared cache": (lambda own: own.memo(), lambda own, v: (scale(own, v), own.memo.cache_clear())),
     "weak dict": (lambda own: own.weights[own], lambda own, v: own.weights.update({own: v})),
     "default dtype": (
@@ -205,6 +232,7 @@ def test_a_change_to_a_training_step(device, change):
 
 @pytest.mark.filterwarnings("error::workbench.graphs.EagerWarning")
 def test_what_the_call_never_reads_costs_no_capture(device):
+    @dataclasses.dataclass
     class Trainer:
         def __init__(self):
             self.model, self.other = nn.Linear(2, 2).to(device).requires_grad_(False), nn.Dropout()

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from tests.graphs.twins import replays, same_story, settled
-from workbench.graphs import Graphed, Policy
+from workbench.graphs import EagerWarning, Graphed, Policy
 
 STEPS = {
     "views of one result": lambda x: ((y := x * 2), y[1], y.t(), y.reshape(-1)[::5]),
@@ -89,3 +89,10 @@ def test_autograd_learns_that_a_replay_wrote_state(device):
     fast()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_a_dict_that_is_given_and_returned_is_the_callers_own(device):
+    fast = Graphed(lambda batch: (batch, batch["x"] + 1))
+    with pytest.warns(EagerWarning, match="returns a list, dict or record"):
+        for batch in [{"x": torch.ones(2, device=device)} for _ in range(12)]:
+            assert fast(batch)[0] is batch

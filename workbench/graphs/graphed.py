@@ -20,7 +20,8 @@ from workbench.graphs.errors import Refusal, warn
 from workbench.graphs.optrace.eager_functions import active
 from workbench.graphs.policy import FEWEST_WARM_UPS, Policy
 from workbench.graphs.proxy import Proxy
-from workbench.graphs.replay.call import Call, Keys
+from workbench.graphs.replay.call import Call
+from workbench.graphs.replay.keys import Keys
 from workbench.graphs.state.changes import Change
 from workbench.graphs.state.reach import Reach
 from workbench.graphs.state.snapshot import room_bytes

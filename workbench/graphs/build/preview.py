@@ -12,7 +12,7 @@ from workbench.graphs.optrace.recorder import Recorder
 from workbench.graphs.planning.judge import Judge
 from workbench.graphs.planning.planner import plan, unmatched
 from workbench.graphs.policy import Policy
-from workbench.graphs.replay.call import Keys
+from workbench.graphs.replay.keys import Keys
 from workbench.graphs.state.dependencies import Dependencies
 from workbench.records.plan import Entry, Op, Report
 

@@ -23,7 +23,7 @@ from workbench.graphs.replay.call import Call
 from workbench.graphs.state.changes import Change
 from workbench.graphs.state.dependencies import Dependencies
 from workbench.graphs.state.reach import Reach, Slot
-from workbench.graphs.state.structure import TreeSpec, flatten, leaves, rebuild
+from workbench.graphs.state.structure import TreeSpec, flatten, is_record, leaves, rebuild
 from workbench.graphs.state.tensors import as_bits, is_plain, version_of, whole
 from workbench.graphs.state.tracer import ReadTracer
 from workbench.records.plan import Plan, Trace, Value
@@ -133,6 +133,7 @@ class WarmUp:
                     slot.put(left)
             if recorder:
                 self._compare(call, recorder, spec)
+                _check_returned(call, result)
         except Refusal as refusal:
             cause = cause or str(refusal)
         if recorder:
@@ -275,6 +276,26 @@ def _check_arguments(call: Call) -> None:
         flatten((call.args, call.kwargs), now) != call.spec or list(map(id, now)) != list(map(id, call.tensors))
     ):
         raise Refusal("it changes a list, dict or object that it is given (rebound state), which replay would not")
+
+
+def _check_returned(call: Call, result: Any) -> None:
+    if call.spec and _containers((*call.args, *call.kwargs.values())).keys() & _containers(result).keys():
+        raise Refusal(
+            "it returns a list, dict or record that it is given, and replay would give a copy. Return its parts"
+        )
+
+
+def _containers(value: Any) -> dict[int, Any]:
+    """The mutable ones in it, by id."""
+    found: dict[int, Any] = {}
+
+    def note(each: Any) -> bool:
+        if isinstance(each, list | dict) or is_record(each):
+            found[id(each)] = each
+        return False
+
+    flatten(value, [], keeps=note)
+    return found
 
 
 def _overlap(a: Value, b: Value) -> bool:

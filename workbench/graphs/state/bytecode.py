@@ -8,14 +8,15 @@ counts as a use of all that they lead to: that is never too little.
 import bisect
 import dis
 import functools
+import re
 import types
 from typing import Any, Literal, NamedTuple
 
-Scope = Literal["local", "cell", "global", "constant", "joined", "module", "unknown"]
+Scope = Literal["local", "cell", "global", "constant", "joined", "module", "globals", "unknown"]
 # get and contains are those of a dict. super stands between an object and an attribute of one of its base classes.
 StepKind = Literal["attribute", "item", "get", "contains", "super"]
-# use: anything may be done with it. peek: only its identity counts.
-UseKind = Literal["use", "call", "peek", "store"]
+# use: anything may be done with it. peek: only its identity counts. show: it is compared or formatted.
+UseKind = Literal["use", "call", "peek", "show", "store"]
 
 
 class Path(NamedTuple):
@@ -39,6 +40,7 @@ _NO_EFFECT = {"NOP", "RESUME", "PRECALL", "PUSH_NULL", "KW_NAMES", "EXTENDED_ARG
 _ONE_RESULT = ("BUILD_", "BINARY_", "UNARY_", "COMPARE_OP", "TO_BOOL", "FORMAT_", "CONVERT_VALUE")
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"}
 _SCOPES: dict[str, Scope] = {"GLOBAL": "global", "NAME": "global", "DEREF": "cell", "CLASSDEREF": "cell"}
+_ATTRIBUTE_FIELD = re.compile(r"\{\w*\.")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
@@ -54,6 +56,7 @@ class Lines:
         self._first = code.co_varnames[0] if code.co_argcount else ""
         self._stack: list[Path] = []  # only its top, since the last instruction that was not understood
         self._stored: set[str] = set()  # variables that this run sets, whose values cannot be had before it starts
+        self._module = ""  # that was imported last
         self._starts: list[int] = []
         self._at: dict[int, tuple[Use, ...]] = {}
         self.uses: list[Use] = []
@@ -108,10 +111,14 @@ class Lines:
                 push(Path(at) if variable in self._stored else Path(at, scope, variable))
         elif name == "IMPORT_NAME":
             level, _ = self._take(2, at)
-            push(Path(at, "module", "." * (level.root or 0) + each.argval))
+            self._module = "." * (level.root or 0) + each.argval
+            push(Path(at, "module", self._module))
         elif name == "IMPORT_FROM":
+            self._stack.clear()
+            push(Path(at, "module", self._module).then("attribute", each.argval))
+        elif name == "MATCH_CLASS":
             self._flush()
-            push(Path(at).then("attribute", each.argval))
+            self._read_any(at)
         else:
             self._compute(each)
 
@@ -132,7 +139,7 @@ class Lines:
         elif name.startswith(_ONE_RESULT):
             parts = self._take(1 - dis.stack_effect(each.opcode, each.arg), at)
             for path in parts:
-                self._note("use", path)
+                self._note("show" if name.startswith(("COMPARE_OP", "FORMAT_", "CONVERT_")) else "use", path)
             formats = name == "FORMAT_SIMPLE" or (name == "FORMAT_VALUE" and not each.arg)
             joins = formats or name == "BUILD_STRING" or (name == "BINARY_OP" and each.argrepr == "+")
             push(Path(at, "joined", tuple(parts)) if joins else Path(at))
@@ -156,6 +163,8 @@ class Lines:
                 self._note("peek" if builtin == "hasattr" else "store", path)
         elif builtin == "vars" and len(given) == 1:
             result = given.pop().then("attribute", "__dict__")
+        elif builtin == "globals" and not given:
+            result = Path(at, "globals")
         elif builtin == "super" and not given and self._first:
             result = Path(function.offset, "local", self._first).then("super")
         elif method == "get" and 1 <= len(given) <= 2:
@@ -163,7 +172,9 @@ class Lines:
         else:
             self._note("call", function)
         for path in given:
-            self._note("use", path, function)
+            self._note("show" if builtin in ("str", "repr") else "use", path, function)
+        if method == "format" and owner.scope == "constant" and _ATTRIBUTE_FIELD.search(str(owner.root)):
+            self._read_any(at)
         self._stack.append(result)
 
     def _store(self, each: dis.Instruction) -> None:
@@ -197,8 +208,12 @@ class Lines:
             fixed = path.scope == "global" and all(type(argument) is str for _, argument in path.steps)
             self.uses.append(Use(kind, path, fixed and kind != "store", callee))
         last = path.steps[-1][1] if path.steps else path.scope == "global" and path.root
-        if isinstance(last, str) and last in _BY_NAME:  # it may be given any object and any name
-            self.uses.append(Use("use", Path(path.offset).then("attribute", Path(path.offset))))
+        if isinstance(last, str) and last in _BY_NAME:
+            self._read_any(path.offset)
+
+    def _read_any(self, at: int) -> None:
+        """Any attribute of any object."""
+        self.uses.append(Use("use", Path(at).then("attribute", Path(at))))
 
 
 def _scope(instruction: str) -> Scope | None:

@@ -70,6 +70,7 @@ class DictUse:
     read: set[Any] = field(default_factory=set)
     stored: set[Any] = field(default_factory=set)
     whole: Site | None = None  # where it was read as a whole, so that a new key counts
+    order: list[Any] = field(default_factory=list)  # of its keys, if so
     takes_names: bool = False  # whether a new key counts if it is one of the `Dependencies.names`
 
     def name_of(self, key: Any) -> str:
@@ -151,6 +152,7 @@ class Dependencies:
             own = self.dicts.setdefault(key, DictUse(use.owner, use.prefix, use.name, {}, use.holder))
             own.before, own.sites = use.before | own.before, use.sites | own.sites
             own.read, own.stored = own.read | use.read, own.stored | use.stored
+            own.order = own.order or use.order
             own.whole, own.takes_names = own.whole or use.whole, own.takes_names or use.takes_names
         self.slots, self.names = other.slots | self.slots, other.names | self.names
         self.tensors = other.tensors | self.tensors
@@ -206,6 +208,11 @@ class Dependencies:
             if key not in use.sites and key not in before and (use.whole or (id(owner), key) not in self._forgotten):
                 settled = False
                 yield Change(use.slot(key), dict.get(owner, key), use.whole or self.names[key], True)
+        if settled and use.whole and not equivalent(order := list(dict.keys(owner)), use.order):
+            settled = False
+            yield Change(
+                Slot(Reading(list), "value", False, f"the order of {use.name}", use.order), order, use.whole, True
+            )
         return settled
 
 

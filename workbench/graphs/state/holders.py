@@ -1,5 +1,6 @@
 """Objects that keep their state, or the objects that they hold, out of their attributes."""
 
+import array
 import contextlib
 import contextvars
 import functools
@@ -49,6 +50,8 @@ def state_of(value: Any) -> Callable[[], Any] | None:
         return functools.partial(_current, value)
     if is_array(kind):
         return (lambda: (value.shape, value.tobytes())) if value.nbytes <= _LARGEST_ARRAY_BYTES else None
+    if issubclass(kind, array.array | memoryview):
+        return lambda: value.tobytes()
     if issubclass(kind, random.Random) and kind is not random.SystemRandom:
         return lambda: value.getstate()
     if issubclass(kind, threading.Event):

@@ -6,6 +6,7 @@ a container counts as read, and of any other object each attribute that is read 
 """
 
 import collections
+import enum
 import functools
 import gc
 import operator
@@ -167,6 +168,8 @@ class Reads:
         if issubclass(kind, types.ModuleType):
             found = self.entry(self.namespace(vars(owner), f"{owner.__name__}."), name, store=store)
             return UNKNOWN if found is MISSING else found
+        if issubclass(kind, enum.Enum):
+            self.lasts(owner, kind.__name__)
         inherited = self._inherit(kind, name)
         if issubclass(kind, torch.Tensor) and inherited is not MISSING:
             return self._of_tensor(owner, name, store)
@@ -303,7 +306,8 @@ class Reads:
             self._inherited = {key: value for key, value in self._inherited.items() if key[1] != name}
             return self.entry(self._class_namespace(kind), name, store=True)
         self.escape(kind)
-        found = self._inherit(kind, name)
+        if (found := self._inherit(kind, name)) is MISSING:
+            found = self._inherit(type(kind), name)
         return UNKNOWN if found is MISSING or hasattr(type(found), "__get__") else found
 
     def _class_namespace(self, kind: type) -> DictUse:
@@ -343,7 +347,7 @@ class Reads:
 
     def _open_dict(self, value: dict[Any, Any], name: str) -> None:
         use = self.namespace(value, None)
-        use.whole = use.whole or self.site
+        use.whole, use.order = use.whole or self.site, use.order or list(use.before)
         if len(value) > 1 and isinstance(value, collections.OrderedDict):  # its version ignores a change of order
             self.contents(value, Contents(value), f"the order of {name}")
         for key in list(use.before):

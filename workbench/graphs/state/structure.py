@@ -62,7 +62,9 @@ Opens = Callable[[Any], bool]
 
 
 def is_record(value: Any) -> bool:
-    return isinstance(value, types.SimpleNamespace) or (dataclasses.is_dataclass(value) and not callable(value))
+    """Whether it is data, and not something like a trainer, which holds a model and counts by its identity."""
+    record = isinstance(value, types.SimpleNamespace) or (dataclasses.is_dataclass(value) and not callable(value))
+    return record and not any(isinstance(item, torch.nn.Module) for item in getattr(value, "__dict__", {}).values())
 
 
 def flatten(

@@ -205,7 +205,9 @@ class ReadTracer:
         if lasting and use.callee and self._runs_unfollowed(use.callee, frame, variables):
             return self.dependencies.pinned.add(id(value))
         self._look_at(value)
-        if use.kind == "use" or not _has_python_call(value):
+        if use.kind == "show" and type(value) is types.SimpleNamespace:  # which C does by all its attributes
+            self._reads.every_attribute(value)
+        if use.kind != "call" or not _has_python_call(value):
             self._reads.escape(value)
 
     def _runs_unfollowed(self, callee: Path, frame: types.FrameType, variables: Any) -> bool:
@@ -261,6 +263,8 @@ class ReadTracer:
             value = (
                 "".join(map(str, parts)) if {*map(type, parts)} <= {str, int if len(parts) == 1 else str} else MISSING
             )
+        elif scope == "globals":
+            value = reads.lasts(frame.f_globals, "globals()")
         elif scope == "module":
             value = sys.modules.get(importlib.util.resolve_name(root, frame.f_globals.get("__package__")), MISSING)
         else:
