@@ -26,7 +26,7 @@ def launch(buffer, stream=STREAM):
 
 
 def launch_badly():
-    _cuda.launch_badly(c_void_p(STREAM))
+    return _cuda.launch_badly(c_void_p(STREAM))
 
 
 def copy_to_peer(target, source, stream=STREAM):

@@ -31,6 +31,7 @@ static const char *NAMES[CUPTI_DRIVER_TRACE_CBID_SIZE] = {
     NAMED(cuStreamEndCapture), NAMED(cuGraphInstantiateWithFlags)};
 static CUpti_CallbackFunc callback;
 static atomic_bool enabled[CUPTI_DRIVER_TRACE_CBID_SIZE];
+static atomic_bool is_spoilt;
 static atomic_uint correlation;
 static atomic_ulong next_node, next_address = 1ul << 40;
 static struct graph *_Atomic capturing[64]; /* by stream */
@@ -59,6 +60,7 @@ CUresult launch(CUstream stream, CUdeviceptr buffer) {
 }
 /* The driver refuses these arguments, which must not be read. */
 CUresult launch_badly(CUstream stream) {
+  is_spoilt = capturing[(size_t)stream];
   CALL(cuLaunchKernel, result = 1, .f = (CUfunction)1, .hStream = stream, .kernelParams = (void **)8);
 }
 CUresult copy_to_peer(CUstream stream, CUdeviceptr to, CUdeviceptr from) {
@@ -72,8 +74,8 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
   CALL(cuStreamBeginCapture_v2, capturing[(size_t)stream] = calloc(1, sizeof(struct graph)), stream, mode);
 }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-  CALL(cuStreamEndCapture, *(graph ?: &(CUgraph){0}) = (CUgraph)atomic_exchange(&capturing[(size_t)stream], NULL),
-       stream, graph);
+  CALL(cuStreamEndCapture, result = is_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : 0;
+       *(graph ?: &(CUgraph){0}) = (CUgraph)atomic_exchange(&capturing[(size_t)stream], NULL), stream, graph);
 }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags) {
   CALL(cuGraphInstantiateWithFlags, *exec = malloc(1), exec, graph, flags);
@@ -114,10 +116,11 @@ CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id) { return *id = (
   int unused_##f(void) __asm__(#f); \
   int unused_##f(void) { return 0; }
 SUCCEEDS(cuptiUnsubscribe)
-SUCCEEDS(cuptiEnableDomain) SUCCEEDS(cuptiGetResultString) SUCCEEDS(cuptiFinalize)
-    SUCCEEDS(cuptiActivityRegisterCallbacks) SUCCEEDS(cuptiActivityEnable) SUCCEEDS(cuptiActivityDisable)
-        SUCCEEDS(cuptiActivityFlushAll) SUCCEEDS(cuptiActivityGetNextRecord) SUCCEEDS(cuptiActivityGetNumDroppedRecords)
+SUCCEEDS(cuptiEnableDomain)
+SUCCEEDS(cuptiGetResultString) SUCCEEDS(cuptiFinalize) SUCCEEDS(cuptiActivityRegisterCallbacks)
+    SUCCEEDS(cuptiActivityEnable) SUCCEEDS(cuptiActivityDisable) SUCCEEDS(cuptiActivityFlushAll)
+        SUCCEEDS(cuptiActivityGetNextRecord) SUCCEEDS(cuptiActivityGetNumDroppedRecords)
             SUCCEEDS(cuptiActivityRegisterTimestampCallback) SUCCEEDS(cuGraphChildGraphNodeGetGraph)
                 SUCCEEDS(cuKernelGetParamInfo) SUCCEEDS(cuFuncGetName) SUCCEEDS(cuKernelGetName)
-                    SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2) SUCCEEDS(cuCtxSynchronize)
-                        SUCCEEDS(cuDriverGetVersion)
+                    SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2) SUCCEEDS(cuStreamGetFlags)
+                        SUCCEEDS(cuCtxSynchronize) SUCCEEDS(cuDriverGetVersion)

@@ -137,14 +137,14 @@ def test_a_failed_capture_is_a_note_if_the_program_handles_it(watch, catches, ve
         start()
         try:
             with capture():
-                raise ValueError("not capturable")  # fault
+                assert not launch_badly(), "refused"  # fault
         except {catches}:
             launch(allocate())
     """)
     (finding,) = run.summary.findings
     assert (run.summary.verdict, finding.code, finding.line) == (verdict, "capture-failed", 5)
     assert (finding.severity == "note") == (run.error is None) == (catches == "Exception")
-    assert run.error in (None, "The script raised ValueError: not capturable (main.py:5)")
+    assert run.error in (None, "The script raised AssertionError: refused (main.py:5)")
 
 
 def test_a_failure_of_ours_lets_the_program_finish_and_gives_no_verdict(watch, lab, monkeypatch):
@@ -154,13 +154,32 @@ def test_a_failure_of_ours_lets_the_program_finish_and_gives_no_verdict(watch, l
     assert "Nsight Systems has it" in run.summary.headline and "finished" in lab.runs.log(run.id)
 
 
-def test_a_full_disk_does_not_end_the_program(watch):
-    limit = (
-        "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(1, (9000, 9000))"
-    )
+@pytest.mark.parametrize("most_bytes", [0, 9000])
+def test_records_that_cannot_be_written_do_not_end_the_program(watch, most_bytes):
+    limit = f"import resource, signal; signal.signal(25, signal.SIG_DFL); resource.setrlimit(1, ({most_bytes},) * 2)"
     run = watch(f"{limit}{DROPS}work()")
     assert (run.status, run.summary.verdict) == ("done", "inconclusive")
     assert "could not be written" in run.summary.headline
+
+
+def test_a_signal_to_its_own_group_neither_ends_the_watch_nor_passes(watch):
+    run = watch(f"import os, signal; signal.signal(15, signal.SIG_IGN); os.killpg(0, 15){DROPS}work(); exit(7)")
+    assert (faults(run), run.error) == (["dropped-launch"], "The script exited with 7.")
+
+
+def test_a_capture_that_ends_its_thread_was_not_handled(watch):
+    run = watch("""
+        import threading
+
+        def work():
+            with capture():
+                if launch_badly():  # fault
+                    raise RuntimeError("CUDA error 1")
+
+        start()
+        threading.Thread(target=work).start()
+    """)
+    assert (run.summary.verdict, faults(run)) == ("uncapturable", ["capture-failed"])
 
 
 def test_a_script_runs_as_under_python_with_its_own_sitecustomize(watch, lab, stand_in, tmp_path, monkeypatch):

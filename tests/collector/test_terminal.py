@@ -1,5 +1,6 @@
 """A watched program at a real terminal."""
 
+import signal
 import sys
 
 import pexpect
@@ -37,3 +38,21 @@ def test_prompts_and_ctrl_c_work_and_the_log_is_kept(lab, tmp_path):
     log = lab.runs.log(run.id)
     assert "name? Ada\n" in log and "hello Ada 11\n" in log and "sesame" not in log
     assert (run.status, run.name, run.summary.exit_status) == ("cancelled", "main.py", 7)
+
+
+def test_signals_and_descriptors_reach_the_program(lab, tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import os, signal, time\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: print('warned'))\n"
+        "signal.signal(signal.SIGTERM, lambda *_: (print('saved'), os._exit(0)))\n"
+        "print(os.read(9, 6).decode())\n"
+        "time.sleep(60)\n"
+    )
+    shell = f'exec "$0" -c "{LAUNCHER}" watch {tmp_path}/main.py 9<{tmp_path}/main.py'
+    screen = pexpect.spawn("sh", ["-c", shell, sys.executable], encoding="utf-8")
+    for shown, then in (("import", signal.SIGUSR1), ("warned", signal.SIGTERM)):
+        screen.expect_exact(shown)
+        screen.kill(then)
+    screen.expect_exact("saved")
+    screen.expect(pexpect.EOF)
+    assert lab.runs.find()[0].status == "cancelled"

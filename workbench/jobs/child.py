@@ -61,7 +61,7 @@ class Child:
         screen = next(filter(is_terminal, (terminal.stderr, terminal.stdout)), None)
         if terminal.stdin is not None and screen is not None:
             self._pty = pty = PseudoTerminal(terminal, screen)
-            stdin = pty.program_side if pty.has_keyboard else stdin
+            stdin = pty.program_side if pty.is_stdin else stdin
             stdout = pty.program_side if is_terminal(terminal.stdout) else stdout
             stderr = pty.program_side if is_terminal(terminal.stderr) else stderr
             shown = 2 if is_terminal(terminal.stderr) else 1  # the stream that its output is passed on as
@@ -73,7 +73,7 @@ class Child:
                 stdin=subprocess.DEVNULL if stdin is None else stdin,
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=(task, events, lifeline),
+                pass_fds=(task, events, lifeline, *terminal.others),
                 env=python_environment() | {self._mark: "1", "PYTHONUNBUFFERED": "1"},
                 # A session, not just a group: a background group that reads the terminal is stopped.
                 start_new_session=True,
@@ -128,13 +128,14 @@ class Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
 
-    def close(self) -> None:
-        """Ends its group. Unless it finished well, those that escaped the group end too."""
+    def close(self, *, spare_rest: bool = False) -> None:
+        """Ends its group, which is spared only if it finished well. If it did not, those that escaped end too."""
         if self._closed:
             return
         self._closed = True
         escaped_too = self.exit_code != 0 or not self.finished or self._signalled
-        self.send_signal(signal.SIGKILL)
+        if escaped_too or not spare_rest:
+            self.send_signal(signal.SIGKILL)
         if escaped_too:
             self._kill_escaped()
         # One that is stuck in the GPU driver outlasts SIGKILL.

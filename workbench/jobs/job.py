@@ -55,11 +55,17 @@ def plan_job(experiment: Experiment, config: Config, terminal: Terminal) -> Job:
     return Job(run, [task], False, config.timeout_s, terminal)
 
 
-def watch_job(command: Sequence[str], label: str, terminal: Terminal, *, is_script: bool) -> Job:
+def watch_job(command: Sequence[str], label: str, terminal: Terminal, *, is_script: bool, verify: bool = False) -> Job:
     """A script's path stays as it was typed, since that is its `sys.argv[0]`."""
     run = Run(new_id(), "watch", _name(command), "queued", datetime.now(UTC), command=tuple(command), label=label)
     python = [sys.executable, *["--"] * command[0].startswith("-")] if is_script else []
-    task = Task("watch", path=command[0] if is_script else "", arguments=[*python, *command])
+    task = Task(
+        "watch",
+        path=command[0] if is_script else "",
+        arguments=[*python, *command],
+        verify=verify,
+        descriptors=list(terminal.others),
+    )
     return Job(run, [task], False, None, terminal)
 
 

@@ -15,6 +15,7 @@ class Terminal:
     stdin: int | None = None
     stdout: int | None = None
     stderr: int | None = None
+    others: tuple[int, ...] = ()  # that a watched command inherits as they are, as for `<(…)`
 
 
 def echo(descriptor: int | None, data: bytes) -> None:

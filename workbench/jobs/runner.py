@@ -1,6 +1,7 @@
 """Runs batches of jobs in background threads, on this machine or on a Ray cluster, and keeps their heartbeat."""
 
 import contextlib
+import signal
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -9,6 +10,7 @@ from workbench.jobs.job import Job
 from workbench.jobs.keeper import Keeper
 from workbench.jobs.local import LocalBatch, keep_standby
 from workbench.jobs.sink import Conduct, Ending, Sink, explained
+from workbench.jobs.supervisor import Stop
 from workbench.records.errors import StoreError, WorkbenchError
 from workbench.records.run import Run
 
@@ -31,14 +33,14 @@ class Runner:
     def __init__(self, open_store: Callable[[], "Store"], *, keep_ready: bool = False, ray: str | None = None) -> None:
         self._open_store = open_store
         self._ray = ray
-        self._batches: dict[threading.Thread, threading.Event] = {}
+        self._batches: dict[threading.Thread, Stop] = {}
         self._keepers: dict[str, Keeper] = {}  # of live runs, and of ended ones that the store would not take
         self.standby = keep_standby(lambda: not self._batches) if keep_ready and not ray else None
 
     def start(self, jobs: Sequence[Job]) -> None:
         """Queues them all, and returns."""
         thread = threading.Thread(target=lambda: self._work(jobs, batch), name="workbench-jobs", daemon=True)
-        self._batches[thread] = stop = threading.Event()
+        self._batches[thread] = stop = Stop()
         with contextlib.ExitStack() as undo:
             undo.callback(self._batches.pop, thread)
             batch = self._batch(jobs, stop)
@@ -64,9 +66,10 @@ class Runner:
                 raise
             return keeper.run
 
-    def stop(self) -> None:
+    def stop(self, number: signal.Signals = signal.SIGINT) -> None:
         """Cancels all that was started here. It does not wait, so a signal handler may call it."""
         for stop in self._batches.copy().values():
+            stop.number = stop.number if stop.is_set() else number
             stop.set()
 
     def close(self) -> None:

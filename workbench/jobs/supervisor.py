@@ -17,8 +17,14 @@ WAITING = "Waiting for another timed run on this GPU to end"
 _TICK_S = 0.02
 _FLUSH_S = 0.08
 # SIGINT first: Python then unwinds, so the child flushes its recording and the log shows where it was.
-_PERSUASION = ((signal.SIGINT, 2.0), (signal.SIGTERM, 0.5))
+_PERSUASION: tuple[tuple[signal.Signals, float], ...] = ((signal.SIGINT, 2.0), (signal.SIGTERM, 0.5))
 _PERSUASION_OF_A_PROGRAM = ((signal.SIGINT, 15.0), (signal.SIGTERM, 3.0))  # a server takes a while to shut down
+
+
+class Stop(threading.Event):
+    """A watched program is given the signal that stopped us, since its handlers may tell them apart."""
+
+    number = signal.SIGINT
 
 
 class Supervisor:
@@ -30,6 +36,7 @@ class Supervisor:
         self._children: list[Child] = []
         self._deadline = float("inf")
         self._log = Log()
+        self._is_program = job.run.kind == "watch"  # the user's own, whose background jobs are its own affair
 
     def begin(self) -> bool:
         """Starts the children, if it is this job's turn. It needs no store, so torch can load while that opens."""
@@ -56,7 +63,7 @@ class Supervisor:
 
     def close(self) -> None:
         for child in self._children:
-            child.close()
+            child.close(spare_rest=self._is_program)
         if self._turn:
             self._turn.release()
 
@@ -84,7 +91,7 @@ class Supervisor:
                 return Ending("failed")
             if child.exit_code or not child.finished:
                 return Ending("failed", _describe_exit(child.exit_code or 0, self._log.text()))
-            child.close()
+            child.close(spare_rest=self._is_program)
         return Ending("done")
 
     def _follow(self, child: Child, sink: Sink) -> Ending | None:
@@ -101,7 +108,10 @@ class Supervisor:
                 return Ending("failed", f"{limit} If it needs longer, raise timeout_s (--timeout).")
 
     def _persuade(self, child: Child, sink: Sink) -> None:
-        for number, grace_s in _PERSUASION_OF_A_PROGRAM if self._job.run.kind == "watch" else _PERSUASION:
+        persuasion = _PERSUASION_OF_A_PROGRAM if self._is_program else _PERSUASION
+        if self._is_program and isinstance(self._stop, Stop) and self._stop.number != signal.SIGINT:
+            persuasion = ((self._stop.number, persuasion[0][1]), (signal.SIGINT, 0.0), persuasion[1])
+        for number, grace_s in persuasion:
             child.send_signal(number)
             self._collect_for(child, sink, grace_s)
 

@@ -2,7 +2,10 @@
 #include "collector.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/prctl.h>
+
+#define LONGEST_NOTED 200
 
 static _Thread_local struct {
   uint32_t id; /* of the function under way, or 0 */
@@ -11,11 +14,13 @@ static _Thread_local struct {
   bool is_timed;
 } current;
 
-typedef void capture_hook(int has_ended, u64 driver_allocations, int uses_host_memory);
-static capture_hook *_Atomic on_capture;
 static void (*_Atomic listener)(void);
 static void *_Atomic capturing_thread, *_Atomic launching_thread; /* Python's thread states */
 static atomic_bool uses_host_memory;
+static atomic_ulong hidden_thread, calls_of_others = 1;
+static char kernels[1 << 18]; /* the names of those that have been captured since they were last asked for */
+static size_t kernels_bytes;
+static void *noted_kernels;
 static _Atomic CUcontext contexts[64];
 
 static bool is_work(enum action action) { return action <= MEMSET; }
@@ -33,10 +38,17 @@ static void read_stacks(struct call *call, bool is_stray) {
   call->python = python_stack(own);
   if (is_stray || (call->result && open_captures) || (!call->python && !own)) call->native = native_stack();
   if (!own || call->action > GRAPH_LAUNCH) return;
-  if (is_stray || is_backward_thread())
-    call->other_python = python_stack_of_other(open_captures ? capturing_thread : launching_thread);
-  else
-    launching_thread = own;
+  if (is_backward_thread()) {
+    /* The thread that waits makes no call meanwhile, so the GIL is taken once for each backward pass. */
+    static _Thread_local u64 borrowed, borrowed_at;
+    u64 calls = calls_of_others;
+    if (borrowed_at != calls) borrowed = python_stack_of_other(open_captures ? capturing_thread : launching_thread);
+    call->other_python = borrowed, borrowed_at = calls;
+  } else {
+    if (is_stray) call->other_python = python_stack_of_other(capturing_thread);
+    if (!is_stray) launching_thread = own;
+    calls_of_others++;
+  }
 }
 
 static void remember_context(CUcontext context) {
@@ -70,6 +82,19 @@ static void follow_graph(const struct function *function, const void *arguments,
     write_bodies(current.last_node, call->graph, (const void *)argument(arguments, function->details));
 }
 
+static bool is_blocking(CUstream stream) {
+  unsigned flags = 0;
+  return stream > CU_STREAM_PER_THREAD && !cuda.cuStreamGetFlags(stream, &flags) && !(flags & CU_STREAM_NON_BLOCKING);
+}
+
+static void note_kernel(const char *name, u64 id) {
+  LOCKED
+    if (name && !find_entry(&noted_kernels, id) && kernels_bytes + LONGEST_NOTED + 2 < sizeof kernels) {
+      add_entry(&noted_kernels, id, sizeof id);
+      kernels_bytes += sprintf(kernels + kernels_bytes, "%.*s\n", LONGEST_NOTED, name);
+    }
+}
+
 static void write_call(const struct function *function, const CUpti_CallbackData *data, u64 result, u64 end_ns) {
   const void *arguments = data->functionParams;
   enum action action = function->action;
@@ -87,19 +112,20 @@ static void write_call(const struct function *function, const CUpti_CallbackData
   if (action == INSTANTIATE) call.handle = returned_handle(call.handle, result);
   if (action == END_CAPTURE) call.graph = returned_handle(call.graph, result); /* NULL, for a conditional node's body */
   bool points = (is_work(action) && (open_captures || current.nodes)) || action == SET_NODE || action == SET_EXEC_NODE;
+  bool is_kernel = action == LAUNCH && function->layout != PLAIN;
+  bool is_near_graphs = current.is_timed && !open_captures && is_watching && has_graphs();
   read_stacks(&call, action <= GRAPH_LAUNCH && open_captures && !current.nodes);
-  LOCKED call.function = text(names[current.id]), call.symbol = action == LAUNCH ? text(data->symbolName) : 0;
+  LOCKED call.function = text(names[current.id]), call.symbol = is_kernel ? text(data->symbolName) : 0;
   struct buffer values = {0};
   if (!result) {
     call.node = node_id((CUgraphNode)argument(arguments, function->node));
-    if (points || listener || action != LAUNCH) read_values(function, arguments, &call, &values);
+    if (points || is_near_graphs || listener || action != LAUNCH) read_values(function, arguments, &call, &values);
+    if (is_near_graphs) call.is_blocking = is_blocking((CUstream)call.stream);
+    if (is_kernel && current.nodes) note_kernel(data->symbolName, call.symbol);
     follow_graph(function, arguments, &call);
   }
-  if (points) LOCKED
-      if (write_blocks_of(&values)) uses_host_memory = true;
-  bool is_end = action == END_CAPTURE;
-  capture_hook *hook = (is_end || (action == BEGIN_CAPTURE && !result)) && python_thread() ? on_capture : NULL;
-  if (hook) hook(is_end, driver_allocations, is_end && atomic_exchange(&uses_host_memory, false));
+  if (points || (is_near_graphs && is_work(action))) LOCKED
+      if (write_blocks_of(&values, points) && points) uses_host_memory = true;
   LOCKED write_record(CALL, &call, sizeof call, values.bytes, values.size);
   void (*hear)(void) = python_is_alive() ? listener : NULL;
   if (hear) hear();
@@ -110,6 +136,7 @@ static void enter(const struct function *function, const CUpti_CallbackData *dat
   if (function->action == MARK) current.mark = data->correlationId;
   if (function->action == BEGIN_CAPTURE) {
     if (!open_captures) capturing_thread = python_thread();
+    calls_of_others++;
     begin_capture();
   }
   if (function->action == GRAPH_LAUNCH) {
@@ -122,7 +149,7 @@ static void enter(const struct function *function, const CUpti_CallbackData *dat
 }
 
 static bool is_wanted(const struct function *function, u64 result) {
-  if (function->action == MARK) return false;
+  if (function->action == MARK || (function->action == ORDER && result == CUDA_ERROR_NOT_READY)) return false;
   if (current.is_timed || open_captures || listener) return true;
   if (function->action == GRAPH_LAUNCH) return current.replay.has_news || result;
   if (function->action != SYNC && function->action != COPY) return function->always;
@@ -160,12 +187,15 @@ static void follow_resource(CUpti_CallbackId id, const CUpti_ResourceData *resou
                    NULL, 0);
 }
 
+static bool is_hidden(void) { return hidden_thread && (hidden_thread == thread_id() || is_backward_thread()); }
+
 void receive(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *payload) {
   (void)unused;
   if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) return forward_to_profiler(domain, id, payload);
   if (!running || !payload || in_own_call) return;
   const struct function *function = domain == CUPTI_CB_DOMAIN_DRIVER_API && id < COUNT(followed) ? followed[id] : NULL;
   const CUpti_CallbackData *data = payload;
+  if (function && function->action != ALLOCATE && function->action != RELEASE && is_hidden()) return;
   int program_errno = errno;
   in_own_call = true;
   if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
@@ -209,4 +239,16 @@ EXPORT void collector_flush(void) {
 /* The function is called on the calling thread, once each call has been written. */
 EXPORT void collector_listen(void (*function)(void)) { listener = function; }
 
-EXPORT void collector_on_capture(capture_hook *function) { on_capture = function; }
+EXPORT u64 collector_driver_allocations(void) { return driver_allocations; }
+
+/* Whether a graph has come to point into pinned host memory since the last call. */
+EXPORT int collector_uses_host_memory(void) { return atomic_exchange(&uses_host_memory, false); }
+
+/* While a replay is compared with eager, the calls of this thread and of backward's are ours and not the program's. */
+EXPORT void collector_hide(int hidden) { hidden_thread = hidden ? thread_id() : 0; }
+
+/* One name a line. They hold until the next capture. */
+EXPORT const char *collector_captured_kernels(void) {
+  LOCKED kernels[kernels_bytes] = 0, kernels_bytes = 0, empty_tree(&noted_kernels);
+  return kernels;
+}

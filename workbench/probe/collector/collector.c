@@ -122,8 +122,11 @@ EXPORT void collector_stop(void) {
   LOCKED close_file(), forget_stacks(), forget_graphs(), forget_memory();
 }
 
-/* For a way out that runs no exit handlers. */
-EXPORT void collector_exit(int status) { finish(true, status); }
+/* For a way out that runs no exit handlers. A watchdog that gives up on a hung GPU must not wait for CUPTI. */
+EXPORT void collector_exit(int status) {
+  if (status) running = false;
+  finish(true, status);
+}
 
 /* What only Python knows, as JSON. With `is_owed` it is written even by a process that has not used CUDA. */
 EXPORT void collector_note(const char *json, int is_owed) {

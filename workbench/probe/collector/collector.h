@@ -39,7 +39,7 @@ void receive(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, con
 #define DRIVER_FUNCTIONS(X) \
   X(cuGraphGetNodes) X(cuGraphGetEdges_v2) X(cuGraphNodeGetType) X(cuGraphChildGraphNodeGetGraph) \
   X(cuFuncGetParamInfo) X(cuKernelGetParamInfo) X(cuFuncGetName) X(cuKernelGetName) X(cuCtxPushCurrent_v2) \
-  X(cuCtxPopCurrent_v2) X(cuCtxSynchronize) X(cuDriverGetVersion)
+  X(cuCtxPopCurrent_v2) X(cuCtxSynchronize) X(cuDriverGetVersion) X(cuStreamGetFlags)
 // clang-format on
 #define POINTER_TO(name) __typeof__(name) *name;
 extern struct cuda {
@@ -128,6 +128,7 @@ struct replay {
   bool has_news;
 };
 struct replay count_replay(u64 exec);
+bool has_graphs(void);
 void write_tallies(void);
 void forget_graphs(void);
 
@@ -136,13 +137,13 @@ extern u64 memory_changes;
 extern atomic_ulong driver_allocations;
 void allocated(enum allocator allocator, u64 address, u64 size, u64 native, bool is_used);
 void released(enum allocator allocator, u64 address, u64 size);
-bool write_blocks_of(const struct buffer *values);
+bool write_blocks_of(const struct buffer *values, bool is_pointed_at);
 void write_reuses(void);
 void forget_memory(void);
 
 /* windows.c */
 extern atomic_int open_captures;
-extern atomic_bool window_is_open;
+extern atomic_bool window_is_open, is_watching;
 extern const struct function *followed[CUPTI_DRIVER_TRACE_CBID_SIZE];
 extern const char *names[CUPTI_DRIVER_TRACE_CBID_SIZE];
 void start_windows(bool automatic);

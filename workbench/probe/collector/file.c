@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define STRETCH_BYTES (1 << 20)
@@ -38,8 +39,11 @@ static void *map(u64 start, u64 bytes, int flags) {
   int descriptor = open(path, O_RDWR | O_CLOEXEC | flags, 0600);
   if (descriptor < 0) return NULL;
   void *mapped = MAP_FAILED;
-  int error = posix_fallocate(descriptor, start, bytes);
-  if (!error) mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, start);
+  struct rlimit most; /* beyond it, growing a file raises SIGXFSZ */
+  int error = !getrlimit(RLIMIT_FSIZE, &most) && start + bytes > most.rlim_cur
+                  ? EFBIG
+                  : posix_fallocate(descriptor, start, bytes);
+  if (!error) mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor, start);
   close(descriptor);
   if (error) errno = error;
   return mapped == MAP_FAILED ? NULL : mapped;

@@ -118,6 +118,8 @@ static void visit(const void *entry, VISIT order, int depth) {
   if (order == postorder || order == leaf) write_tally(*(struct exec *const *)entry);
 }
 
+bool has_graphs(void) { return __atomic_load_n(&execs, __ATOMIC_RELAXED); }
+
 void write_tallies(void) {
   LOCKED twalk(execs, visit);
 }

@@ -7,7 +7,7 @@
 #define MOST_REUSES 64 /* of one vacated range */
 #define YOUNG 16
 
-enum use { UNWRITTEN, POINTED_AT, REUSING, LAST_REUSE };
+enum use { UNWRITTEN, SEEN /* in a window */, POINTED_AT, REUSING, LAST_REUSE };
 struct block {
   u64 address, size, time_ns, thread, python, native, reuses;
   enum use use;
@@ -55,9 +55,9 @@ static void write_block(enum allocator allocator, struct block *block, enum use 
         ALLOCATION,
         FIELDS(allocator, block->address, block->size, block->time_ns, block->thread, block->python, block->native),
         NULL, 0);
-    memory_changes += use != POINTED_AT;
   }
-  if (block->use != POINTED_AT) block->use = use;
+  memory_changes += use >= REUSING;
+  if (block->use != POINTED_AT && (use != SEEN || block->use == UNWRITTEN)) block->use = use;
 }
 
 static void vacate(u64 start, u64 end) {
@@ -73,7 +73,7 @@ static void remove_blocks(enum allocator allocator, u64 address, u64 size, u64 p
   for (struct block *block; (block = overlapping(&live[allocator], address, size)); erase(&live[allocator], block)) {
     if (block->use == UNWRITTEN || block->use == LAST_REUSE) continue;
     write_record(FREE, FIELDS(allocator, block->address, now_ns(), python, native), NULL, 0);
-    memory_changes++;
+    memory_changes += block->use != SEEN;
     if (block->use == POINTED_AT) vacate(block->address, block->address + block->size);
   }
 }
@@ -82,7 +82,7 @@ static void write_reusing(void) {
   for (; reusing_count; reusing_count--) {
     enum allocator allocator = reusing[reusing_count - 1].allocator;
     struct block *block = overlapping(&live[allocator], reusing[reusing_count - 1].address, 1);
-    struct block *range = block && block->use == UNWRITTEN ? overlapping(&vacated, block->address, block->size) : NULL;
+    struct block *range = block && block->use <= SEEN ? overlapping(&vacated, block->address, block->size) : NULL;
     if (!range) continue;
     if (allocator == MAPPED)
       write_block(allocator, block, REUSING); /* a new mapping makes the old addresses good again */
@@ -95,7 +95,7 @@ static void drop_ended_reuses(void) {
   size_t kept = 0;
   for (size_t i = 0; i < reusing_count; i++) {
     struct block *block = overlapping(&live[reusing[i].allocator], reusing[i].address, 1);
-    if (block && block->address == reusing[i].address && block->use == UNWRITTEN && block->reuses == i) {
+    if (block && block->address == reusing[i].address && block->use <= SEEN && block->reuses == i) {
       block->reuses = kept;
       reusing[kept++] = reusing[i];
     }
@@ -166,7 +166,7 @@ void released(enum allocator allocator, u64 address, u64 size) {
 }
 
 /* Writes each block that an aligned word of the values points into. Says whether one is pinned host memory. */
-bool write_blocks_of(const struct buffer *values) {
+bool write_blocks_of(const struct buffer *values, bool is_pointed_at) {
   bool is_on_host = false;
   uint32_t size;
   keep_young(young_count);
@@ -178,7 +178,7 @@ bool write_blocks_of(const struct buffer *values) {
       memcpy(&word, values->bytes + at + offset, sizeof word);
       for (int allocator = 0; allocator < ALLOCATORS && word >> 16 && !(word >> 57); allocator++) {
         struct block *block = overlapping(&live[allocator], word, 1);
-        if (block) write_block(allocator, block, POINTED_AT);
+        if (block) write_block(allocator, block, is_pointed_at ? POINTED_AT : SEEN);
         is_on_host |= block && allocator == HOST;
       }
     }

@@ -60,7 +60,7 @@ enum allocator { DEVICE, ASYNC, MAPPED, HOST, TORCH, CUPY, PINNED, ALLOCATORS };
 struct call { /* tail: values, each a 32-bit length and its bytes */
   u64 action, function, start_ns, end_ns, thread, correlation, result, on_timeline;
   u64 python, native, other_python; /* stacks */
-  u64 symbol, stream, handle, graph, node, count, shape[6];
+  u64 symbol, stream, is_blocking, handle, graph, node, count, shape[6];
 };
 
 struct operation {

@@ -21,13 +21,13 @@
 enum level { MEMORY_ONLY, GRAPHS, EVERYTHING };
 
 atomic_int open_captures;
-atomic_bool window_is_open;
+atomic_bool window_is_open, is_watching;
 const struct function *followed[CUPTI_DRIVER_TRACE_CBID_SIZE];
 const char *names[CUPTI_DRIVER_TRACE_CBID_SIZE];
 
 /* Held while CUPTI is switched or flushed, neither of which may reach into a capture. Taken before `lock`. */
 static pthread_mutex_t switching = PTHREAD_MUTEX_INITIALIZER;
-static bool is_started, is_automatic, is_paused, is_lent, is_active, has_buffers;
+static bool is_started, is_paused, is_lent, is_active, has_buffers;
 static bool enabled[CUPTI_DRIVER_TRACE_CBID_SIZE];
 static atomic_long calls_left, operations_left, graph_calls, graph_operations;
 static atomic_ulong closes_ns;
@@ -39,14 +39,14 @@ static enum level level_of(const struct function *function) {
 }
 
 static void apply(void) {
-  enum level level = is_paused ? MEMORY_ONLY : open_captures || window_is_open || !is_automatic ? EVERYTHING : GRAPHS;
+  enum level level = is_paused ? MEMORY_ONLY : open_captures || window_is_open || !is_watching ? EVERYTHING : GRAPHS;
   for (size_t id = 0; id < COUNT(followed); id++) {
     bool wanted = is_started && followed[id] && level_of(followed[id]) <= level;
     if (wanted != enabled[id])
       check(cuda.cuptiEnableCallback(enabled[id] = wanted, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id),
             "following a call");
   }
-  bool wanted = is_started && !is_lent && (window_is_open || !is_automatic);
+  bool wanted = is_started && !is_lent && (window_is_open || !is_watching);
   if (wanted != is_active && (!open_captures || is_lent || !is_started))
     has_buffers |= is_active = switch_activity(wanted);
 }
@@ -64,7 +64,7 @@ static void open_window(long calls, long operations, u64 for_ns) {
 }
 
 static void open_for_graph(void) {
-  if (is_automatic && graph_calls < MOST_GRAPH_CALLS && graph_operations < MOST_GRAPH_OPERATIONS)
+  if (is_watching && graph_calls < MOST_GRAPH_CALLS && graph_operations < MOST_GRAPH_OPERATIONS)
     open_window(GRAPH_WINDOW_CALLS, MOST_GRAPH_OPERATIONS - graph_operations, 0);
 }
 
@@ -94,7 +94,7 @@ static bool is_spent(void) { return calls_left <= 0 || operations_left <= 0 || n
 
 /* A call outside captures has been written. */
 void spend(u64 operations) {
-  if (!is_automatic || !window_is_open) return;
+  if (!is_watching || !window_is_open) return;
   calls_left--;
   operations_left -= operations;
   if (closes_ns == UINT64_MAX) {
@@ -151,7 +151,8 @@ void start_windows(bool automatic) {
     if (!cuda.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &names[id]) && names[id])
       followed[id] = function_named(names[id]);
   SWITCHING {
-    is_started = true, is_automatic = automatic, is_paused = false, generation++;
+    is_watching = automatic;
+    is_started = true, is_paused = false, generation++;
     graph_calls = graph_operations = open_captures = 0;
     if (automatic) open_window(LONG_WINDOW_CALLS, MOST_GRAPH_OPERATIONS, 0), start_thread();
     apply();

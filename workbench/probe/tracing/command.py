@@ -20,6 +20,7 @@ from workbench.probe.collector import build
 from workbench.probe.environment import environment
 from workbench.probe.sites import Sites, first_line, print_error
 from workbench.probe.tracing.agent.collector import CUPTI_VARIABLE, FOLDER_VARIABLE, LIBRARY_VARIABLE
+from workbench.probe.tracing.agent.verifying import VERIFY_VARIABLE
 from workbench.probe.tracing.family import Family
 from workbench.probe.tracing.files import RawFile
 from workbench.probe.tracing.locator import FileLocator
@@ -30,19 +31,22 @@ from workbench.records.task import Task
 _STARTUP = Path(__file__).with_name("startup")
 _READ_EVERY_S = 0.1
 _LOOK_EVERY_S = 0.2
+_SHARED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_LAST_WARNING = {signal.SIGINT, signal.SIGTERM}  # after both, the supervisor kills the group
 _STRAGGLERS_S = 5.0  # a process that was started in the background may need so long to reach the GPU
 
 
 def watch_command(task: Task, emit: Emit) -> None:
-    emit(Intent("watch"))
+    emit(Intent("watch", verify=task.verify))
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         _Watcher(task, emit, Path(folder)).run()
 
 
-def watching_environment(folder: Path) -> dict[str, str]:
+def watching_environment(folder: Path, *, verify: bool = False) -> dict[str, str]:
     paths = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
     ours = {LIBRARY_VARIABLE: build.built(), FOLDER_VARIABLE: folder, CUPTI_VARIABLE: build.cupti_library()}
-    return os.environ | {name: str(path) for name, path in ours.items()} | {"PYTHONPATH": paths}
+    flags = {VERIFY_VARIABLE: "1"} if verify else {}
+    return os.environ | {name: str(path) for name, path in ours.items()} | {"PYTHONPATH": paths} | flags
 
 
 class _Watcher:
@@ -56,13 +60,13 @@ class _Watcher:
 
     def run(self) -> None:
         # The command gets these too, as it is in our group. Its last records are still to be read.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
+        for number in _SHARED_SIGNALS:
             signal.signal(number, lambda number, _: self._signals.add(number))
         _take_terminal()
-        variables = watching_environment(self._folder)
-        family = Family(Path(variables[LIBRARY_VARIABLE]))
+        variables = watching_environment(self._folder, verify=self._task.verify)
+        family = Family(self._folder)
         try:
-            command = subprocess.Popen(self._task.arguments, env=variables)
+            command = subprocess.Popen(self._task.arguments, env=variables, pass_fds=self._task.descriptors)
         except OSError as error:
             raise BadInput(f"{self._task.arguments[0]} cannot be run: {error.strerror}.") from error
         self._emit(machine := environment(on_gpu=True))
@@ -85,13 +89,15 @@ class _Watcher:
                 family.look(self._pids(), command.pid, self._locator.pids)
                 looked = time.monotonic()
             self._read()
-            if signal.SIGTERM in self._signals:
+            if self._signals >= _LAST_WARNING:
                 return
             if status is None:
                 continue
             ended = ended or time.monotonic()
             on_gpu = [process for process in family.living if process.pid in self._pids()]
-            if self._signals or not (on_gpu or (family.living and time.monotonic() - ended < _STRAGGLERS_S)):
+            if signal.SIGINT in self._signals or not (
+                on_gpu or (family.living and time.monotonic() - ended < _STRAGGLERS_S)
+            ):
                 return
             if on_gpu and not said and time.monotonic() - ended > _STRAGGLERS_S:
                 self._emit(
@@ -101,6 +107,9 @@ class _Watcher:
             time.sleep(_READ_EVERY_S / 4)
 
     def _read(self) -> None:
+        if not self._folder.is_dir():  # as after a cleaner of /tmp has been by
+            self._folder.mkdir(mode=0o700)
+            self._emit(Limit("The collector's records were deleted while the program ran.", blocking=True))
         for name in sorted(set(os.listdir(self._folder)) - self._files.keys()):
             self._files[name] = RawFile(self._folder / name), self._run.add_process()
         for name, (file, process) in self._files.items():
@@ -128,13 +137,17 @@ class _Watcher:
         self._read()
         for name, (file, process) in self._files.items():
             with self._harmless(name):
+                if not file.header.end:
+                    self._emit(Limit(f"The records of process {file.pid} could not be written.", blocking=True))
                 process.close(file.header)
         for pid, words in family.unfollowed(self._pids()).items():
             self._emit(Limit(_unfollowed(pid, words), blocking=True))
         self._run.finish()
         if (status := command.poll()) is not None:
             self._emit(Exit(status))
-        if status and not self._signals:
+        if status is None:
+            self._emit(Failure("The program was still running when it was stopped."))
+        elif status:
             self._emit(Failure(next(self._causes(command.pid, status))))
 
     def _causes(self, root: int, status: int) -> Iterator[str]:

@@ -12,10 +12,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Family:
-    def __init__(self, collector: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         """From now on an orphan becomes our child, so a process that detaches is still found."""
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._collector = collector.name
+        self._folder = folder.name
         self._suspects: dict[int, list[str]] = {}
         self.living: list[psutil.Process] = []
 
@@ -38,8 +38,6 @@ class Family:
         return {pid: command for pid, command in self._suspects.items() if pid not in followed}
 
     def _uses_gpu_alone(self, pid: int) -> bool:
-        """A fork of a CUDA process, such as a loader's worker, has the collector and the GPU's mappings unused."""
+        """A fork of a CUDA process, such as a loader's worker, only has its parent's mappings."""
         maps = Path(f"/proc/{pid}/maps").read_text(errors="replace")
-        if "/libcuda.so" not in maps or "/dev/nvidia" not in maps:
-            return False
-        return self._collector not in maps or "/libcupti.so" not in maps
+        return "/libcuda.so" in maps and "/dev/nvidia" in maps and self._folder not in maps

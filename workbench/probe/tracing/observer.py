@@ -36,5 +36,8 @@ class Observer:
         """Nothing in the block is recorded, not even a capture."""
         return contextlib.nullcontext()
 
+    def flush(self) -> None:
+        """Waits for the GPU, and emits all that has happened."""
+
     def finish(self) -> None:
         """Ends the timeline. Listeners and timing still work."""

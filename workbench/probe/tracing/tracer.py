@@ -28,16 +28,15 @@ from workbench.records.errors import WorkbenchError
 from workbench.records.events import Emit
 from workbench.records.tables import OPS, RangeKind, Table
 
-_LIVE_EVERY_S = 0.25
 _ONE_AT_A_TIME = "This process is being watched already, by `workbench watch` or another workbench.watch()."
 
 
 class Tracer(Observer):
     """Keeps every capture, and what is inside a `span`. With `watching`, the collector opens its own windows."""
 
-    def __init__(self, emit: Emit, sites: Sites, *, watching: bool = False) -> None:
+    def __init__(self, emit: Emit, sites: Sites, *, watching: bool = False, verify: bool = False) -> None:
         super().__init__(emit, sites)
-        self._watching, self._finished = watching, False
+        self._watching, self._verify, self._finished = watching, verify, False
         self._collector = library.Collector(str(build.built()))
         self._locator = FileLocator(sites)
         self._run = RunReducer(emit, self._locator, watched=watching)
@@ -45,7 +44,6 @@ class Tracer(Observer):
         self._reading = threading.RLock()
         self._heard: dict[int, collections.deque[raw.Call]] | None = None  # by thread
         self._operations: list[Table] = []
-        self._flushed = 0.0
         self.mark: Callable[[], int] = self._collector.mark
 
     def __enter__(self) -> "Tracer":
@@ -55,7 +53,7 @@ class Tracer(Observer):
             stack.callback(self._collector.stop)
             agent = Agent(self._collector)
             stack.callback(agent.stop)
-            agent.start()
+            agent.start(verify=self._verify)
             self._undo = stack.pop_all()
         return self
 
@@ -92,24 +90,23 @@ class Tracer(Observer):
             self._collector.synchronize()
             self._process.rows.add_range(kind, name, start_ns, time.time_ns(), threading.get_native_id())
             self._collector.window(False)
-            # After a flush, the next launch waits while CUPTI takes a new buffer. So steps share one, as far as a
-            # live timeline allows.
-            if kind == RangeKind.CAPTURE or time.monotonic() - self._flushed > _LIVE_EVERY_S:
+            if kind == RangeKind.CAPTURE:  # steps share a flush, since the launch after one waits for a new buffer
                 self.flush()
 
     @contextlib.contextmanager
     def listening(self, listener: Callable[[Call], None]) -> Iterator[None]:
         self._read()
         heard = self._heard = collections.defaultdict[int, collections.deque[raw.Call]](collections.deque)
-        failures: list[Exception] = []
+        failures: list[BaseException] = []
 
         def hear() -> None:
-            self._read()
-            own = heard[threading.get_native_id()]
+            """No exception can cross CUPTI, so it is raised when the block ends."""
             try:
+                self._read()
+                own = heard[threading.get_native_id()]
                 while own:
                     listener(self._shown(own.popleft()))
-            except Exception as error:
+            except BaseException as error:
                 failures.append(error)
 
         self._collector.listen(hear)
@@ -143,7 +140,6 @@ class Tracer(Observer):
         """Waits for the GPU, and emits all that has happened."""
         self._collector.synchronize()
         self._collector.flush()
-        self._flushed = time.monotonic()
         self._read()
 
     def finish(self, status: int = 0) -> None:

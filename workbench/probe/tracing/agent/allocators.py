@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import threading
 import weakref
 from typing import Any
 
@@ -36,17 +35,22 @@ class Allocators:
             finalizer.detach()
         if self._cupy_hook:
             self._cupy_hook.__exit__()
-            if threading.getprofile() == self._hook_new_thread:
+            if (threading := sys.modules["threading"]).getprofile() == self._hook_new_thread:
                 threading.setprofile(None)
 
-    def after_capture(self, driver_allocations: int, uses_host_memory: bool) -> None:
-        if driver_allocations != self._driver_allocations:  # a pool gains memory only from the driver
+    def after_capture(self) -> None:
+        if self._collector.uses_host_memory() and (torch := _torch()):
+            self._follow_pinned(torch)
+        pools = self._pools
+        # A pool gains memory only from the driver.
+        if (driver_allocations := self._collector.driver_allocations()) != self._driver_allocations:
             self._driver_allocations = driver_allocations
             pools = {(each["address"], each["total_size"]) for each in _segments() if any(each["segment_pool_id"])}
-            self._collector.note({"pools": sorted(pools - self._pools), "former_pools": sorted(self._pools - pools)})
-            self._pools = pools
-        if uses_host_memory and (torch := _torch()):
-            self._follow_pinned(torch)
+        self._collector.note({"pools": sorted(pools - self._pools), "former_pools": sorted(self._pools - pools)})
+        self._pools = pools
+
+    def is_pooled(self, address: int) -> bool:
+        return any(0 <= address - start < size for start, size in self._pools)
 
     def _follow_pinned(self, torch: Any) -> None:
         """torch's pinned allocator reports nothing, so the storages themselves are followed."""
@@ -78,7 +82,7 @@ class Allocators:
         if self._on:
             self._cupy_hook = Hook()
             self._cupy_hook.__enter__()
-            if threading.getprofile() is None:
+            if (threading := sys.modules["threading"]).getprofile() is None:
                 threading.setprofile(self._hook_new_thread)
 
     def _hook_new_thread(self, *_: object) -> None:

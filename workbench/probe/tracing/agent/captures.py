@@ -1,11 +1,17 @@
-"""What Python knows as a capture ends: the exception that ended it, and the process's rank and libraries."""
+"""What Python knows of torch's captures: the exception that ended one, and the process's rank and libraries.
 
-import platform
+It wraps torch's own methods. A callback from the collector would wait for the GIL under whatever locks its caller has.
+"""
+
+import contextlib
+import functools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from .allocators import Allocators
 from .collector import Collector
+from .imports import when_imported
 
 _LIBRARIES = ("torch", "triton", "cupy", "jax")
 
@@ -15,21 +21,57 @@ class Captures:
         self._collector, self._allocators = collector, allocators
         self._handling = 0  # the id of an exception that was being handled before the capture, and so is not its own
         self._about: dict[str, Any] = {}
+        self._is_on = False
 
-    def hear(self, has_ended: int, driver_allocations: int, uses_host_memory: int) -> None:
-        error = sys.exc_info()[1]
-        if not has_ended:
-            self._handling = id(error)
-            self._introduce()
-        elif isinstance(error, Exception) and id(error) != self._handling:
-            self._collector.note({"raised": describe(error)})
-        else:
-            self._allocators.after_capture(driver_allocations, bool(uses_host_memory))
+    def start(self) -> None:
+        self._is_on = True
+        when_imported("torch", self._wrap)
+
+    def stop(self) -> None:
+        self._is_on = False
+        if torch := sys.modules.get("torch"):
+            for name in ("capture_begin", "capture_end"):
+                if getattr(method := getattr(torch.cuda.CUDAGraph, name), "_workbench_owner", None) is self:
+                    setattr(torch.cuda.CUDAGraph, name, method.__wrapped__)
+
+    def _wrap(self) -> None:
+        graph = sys.modules["torch"].cuda.CUDAGraph
+        begin, end = graph.capture_begin, graph.capture_end
+
+        @functools.wraps(begin)
+        def capture_begin(*args: Any, **kwargs: Any) -> Any:
+            with self._harmless():
+                self._handling = id(sys.exc_info()[1])
+                self._introduce()
+            return begin(*args, **kwargs)
+
+        @functools.wraps(end)
+        def capture_end(*args: Any, **kwargs: Any) -> Any:
+            error = sys.exc_info()[1]
+            if isinstance(error, Exception) and id(error) != self._handling:
+                with self._harmless():
+                    self._collector.note({"raised": describe(error)})
+            del error
+            result = end(*args, **kwargs)
+            with self._harmless():
+                self._allocators.after_capture()
+            return result
+
+        for name, method in (("capture_begin", capture_begin), ("capture_end", capture_end)) if self._is_on else ():
+            method._workbench_owner = self  # type: ignore[attr-defined]
+            setattr(graph, name, method)
+
+    @contextlib.contextmanager
+    def _harmless(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._collector.note({"fault": first_line(error)})
 
     def _introduce(self) -> None:
         versions = {name: getattr(sys.modules.get(name), "__version__", "") for name in _LIBRARIES}
         versions = {name: version.partition("+")[0] for name, version in versions.items() if version}
-        about: dict[str, Any] = {"versions": {"python": platform.python_version(), **versions}}
+        about: dict[str, Any] = {"versions": {"python": sys.version.split()[0], **versions}}
         distributed: Any = sys.modules.get("torch.distributed")
         if hasattr(distributed, "is_initialized") and distributed.is_initialized():
             about["rank"] = distributed.get_rank()

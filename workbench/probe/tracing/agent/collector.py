@@ -2,8 +2,6 @@
 
 import ctypes
 import os
-import signal
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +10,6 @@ STARTED, FAILED, ALREADY_RUNNING, TAKEN = range(4)
 DEVICE, TORCH, CUPY, PINNED = 0, 4, 5, 6  # of `enum allocator`
 
 _WORD, _FLAG = ctypes.c_uint64, ctypes.c_int
-_CAPTURE_HOOK, _LISTENER = ctypes.CFUNCTYPE(None, _FLAG, _WORD, _FLAG), ctypes.CFUNCTYPE(None)
 
 
 class Collector:
@@ -21,7 +18,13 @@ class Collector:
         self.allocated, self.released = quick.collector_allocated, quick.collector_released
         self.allocated.argtypes, self.released.argtypes = (_FLAG, _WORD, _WORD, _FLAG), (_FLAG, _WORD)
         self.mark = quick.collector_mark
-        self.mark.restype = _WORD
+        self.driver_allocations, self.uses_host_memory = (
+            quick.collector_driver_allocations,
+            quick.collector_uses_host_memory,
+        )
+        self.mark.restype = self.driver_allocations.restype = _WORD
+        self.hide, self._kernels = quick.collector_hide, quick.collector_captured_kernels
+        self._kernels.restype = ctypes.c_char_p
         self.stop, self.exit = self._library.collector_stop, self._library.collector_exit
         self.flush, self.window = self._library.collector_flush, self._library.collector_window
         self.pause, self.synchronize = self._library.collector_pause, self._library.collector_synchronize
@@ -34,23 +37,12 @@ class Collector:
 
         self._library.collector_note(json.dumps(facts).encode(), owed)
 
-    def on_capture(self, hook: Callable[[int, int, int], None] | None) -> None:
-        self._library.collector_on_capture(hook and self._callback(_CAPTURE_HOOK, hook))
+    def captured_kernels(self) -> str:
+        """The names of those that have been captured since the last call."""
+        return str(self._kernels().decode(errors="replace"))
 
     def listen(self, listener: Callable[[], None] | None) -> None:
-        self._library.collector_listen(listener and self._callback(_LISTENER, listener))
-
-    def _callback(self, kind: Any, function: Callable[..., None]) -> Any:
-        """No exception can cross CUPTI. The callback is never freed, since another thread may be about to call it."""
-
-        def guarded(*arguments: int) -> None:
-            try:
-                function(*arguments)
-            except Exception as error:
-                self.note({"fault": f"{type(error).__name__}: {error}"})
-            except KeyboardInterrupt:
-                threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
-
-        callback = kind(guarded)
+        """The callback is never freed, since another thread may be about to call it."""
+        callback = listener and ctypes.CFUNCTYPE(None)(listener)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
-        return callback
+        self._library.collector_listen(callback)

@@ -1,5 +1,6 @@
 """Runs something once a module has been imported, without importing it."""
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import sys
@@ -33,7 +34,8 @@ class _Hook:
             def exec_module(module: ModuleType) -> None:
                 execute(module)
                 sys.meta_path.remove(self)
-                self._then()
+                with contextlib.suppress(Exception):  # a module of that name may be quite another
+                    self._then()
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
