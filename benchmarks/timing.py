@@ -58,6 +58,18 @@ def watching() -> Iterator[Row]:
         yield Row(f"watched ÷ bare, {name}", watched_s / bare_s, most, f"{watched_s:.4f} s against {bare_s:.4f} s")
 
 
+def verifying() -> Iterator[Row]:
+    script = str(Path(__file__).with_name("training.py"))
+    bare_s, (verified_s, *report) = (
+        float(_python(script)),
+        _python("-m", "workbench", "watch", "--verify", script).split(),
+    )
+    if report[0] != "sound:":
+        sys.exit(f"The training step was not compared: {' '.join(report)}")
+    took_s = float(verified_s)
+    yield Row("verified ÷ bare, 2,000 training steps", took_s / bare_s, 1.5, f"{took_s:.2f} s against {bare_s:.2f} s")
+
+
 def endurance() -> Iterator[Row]:
     few, many = (_watched(replays, 1).peak_bytes for replays in (1_000_000, 10_000_000))
     yield Row(
@@ -191,7 +203,7 @@ def _first_marks_s() -> float:
 
 
 TARGETS: dict[str, Callable[[], Iterator[Row]]] = {
-    f.__name__: f for f in (tracer, pipeline, watching, endurance, timeline, start, resolution, pairs)
+    f.__name__: f for f in (tracer, pipeline, watching, verifying, endurance, timeline, start, resolution, pairs)
 }
 
 

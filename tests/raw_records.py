@@ -36,14 +36,26 @@ TWINS = {  # the finding that each is owed, unless it is given `fixed`
     "collected_graph": "graph-destroyed",
     "on_demand": "repeated-capture",
     "own_profile": "dropped-launch",
+    "side_result": "dropped-launch",
+    "private_pool": "dead-pointer",
 }
-NAMES = (*TWINS, *(f"{name}-fixed" for name in TWINS), "serving_threads", "read_backs", "shared_pool", "new_caches")
+VERIFIED = ("decoding", "recurrent", "early_read", "graphed_callable", "lazy_total", "two_outputs")
+NAMES = (
+    *(f"verified-{name}{form}" for name in VERIFIED for form in ("", "-fixed")),
+    *TWINS,
+    *(f"{name}-fixed" for name in TWINS),
+    "serving_threads",
+    "read_backs",
+    "shared_pool",
+    "new_caches",
+)
 
 
 class Kept(msgspec.Struct):
     environment: Environment
     processes: list[tuple[raw.Header, bytes]]
     native: dict[str, list[Frame]]  # what addr2line answered, by binary and offset
+    verify: bool = False
 
 
 class Locator:
@@ -72,7 +84,7 @@ def load(name, folder=ROOT / KEPT):
 
 
 def reduced(kept, edit=lambda records: records):
-    events = [Intent("watch"), kept.environment]
+    events = [Intent("watch", verify=kept.verify), kept.environment]
     run = RunReducer(events.append, Locator(events.append, kept.native), watched=True)
     for header, data in kept.processes:
         process = run.add_process()
@@ -119,9 +131,11 @@ class _Asking(FileLocator):
         return frames
 
 
-def record(command, path):
+def record(command, path, verify=False):
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(command, env=watching_environment(Path(folder)), cwd=ROOT, capture_output=True, text=True)
+        done = subprocess.run(
+            command, env=watching_environment(Path(folder), verify=verify), cwd=ROOT, capture_output=True, text=True
+        )
         print(f"{shlex.join(command)}: exit {done.returncode} {done.stdout[-200:]} {done.stderr[-600:]}")
         locator, processes = _Asking(), []
         run = RunReducer(lambda _: None, locator, watched=True)
@@ -131,12 +145,14 @@ def record(command, path):
             list(map(process.take, records))
         locator.close()
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(lzma.compress(msgspec.msgpack.encode(Kept(environment(True), processes, locator.answers))))
+    path.write_bytes(lzma.compress(msgspec.msgpack.encode(Kept(environment(True), processes, locator.answers, verify))))
 
 
 def command_of(name, scratch):
     """A CUDA program is compiled first."""
     stem, *arguments = name.split("-")
+    if stem == "verified":
+        return [sys.executable, f"tests/gpu/verified/{arguments[0]}.py", *arguments[1:]]
     if not (source := ROOT / SCRIPTS / f"{stem}.cu").exists():
         return [sys.executable, f"{SCRIPTS}/{stem}.py", *arguments]
     subprocess.run(["nvcc", "-g", "-arch=native", source, "-o", binary := os.path.join(scratch, name)], check=True)
@@ -146,4 +162,9 @@ def command_of(name, scratch):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(6) as pool:
         target = Path(sys.argv[1], KEPT)
-        list(pool.map(lambda name: record(command_of(name, scratch), target / f"{name}.xz"), sys.argv[2:] or NAMES))
+        list(
+            pool.map(
+                lambda name: record(command_of(name, scratch), target / f"{name}.xz", "verified" in name),
+                sys.argv[2:] or NAMES,
+            )
+        )

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.raw_records import TWINS
 from tests.recorded import FOLDERS, ROOT, bundle, events, summary
 from workbench.analysis.accounting import Role, account
 from workbench.analysis.catalogue import CATALOGUE
@@ -31,7 +30,18 @@ GALLERY = [
     ("open_fork", "capture-failed", "uncapturable", "unjoined"),
     ("forgotten_dropout", "replay-prologue", "sound", "2 kernels"),
     ("too_little_work", "slower-than-eager", "sound", "With its input copies"),
+    ("new_batch", "rebound-input", "unsound", "The name batch"),
+    ("unwaited_upload", "unordered-replay", "unsound", "writes its input at unwaited_upload.py:19"),
+    ("shared_scratch", "overwritten-tensor", "unsound", "allocated at shared_scratch.py:15"),
+    ("cleared_gradients", "lost-output", "unsound", "set_to_none=False"),
+    ("collected_outputs", "kept-output", "sound", "keeps y"),
+    ("uncopied_mask", "stale-input", "sound", "new_mask"),
+    ("padded_slots", "stale-padding", "sound", "start of slots"),
+    ("borrowed_strides", "stale-strides", "sound", "(1, 32), where it has (16, 1)"),
+    ("forgotten_runner", "graph-destroyed", "uncapturable", "garbage-collected"),
+    ("graph_per_request", "repeated-capture", "no-fault-seen", "20 graphs"),
 ]
+NOT_COMPARED = ("forgotten_runner", "graph_per_request", "borrowed_strides")
 # The bundle, its run, the finding, the verdict, and the run that must not have it.
 BEYOND_THE_GALLERY = [
     ("cases", 3, "varying-value", "sound", ("cases", 0)),
@@ -63,7 +73,7 @@ def test_the_broken_twin_is_named_at_its_line_and_the_repaired_one_is_silent(nam
     if code not in WITHOUT_A_LINE:
         assert {finding.line for finding in found} == marked(Recording(events(name)))
         assert all(dict(finding.excerpt)[finding.line].endswith("# fault") for finding in found)
-    assert (repaired.verdict, repaired.findings) == ("sound", [])
+    assert (repaired.verdict, repaired.findings) == ("no-fault-seen" if name in NOT_COMPARED else "sound", [])
 
 
 def test_the_dropped_merge_fools_the_fixed_input_check_and_all_three_clocks():
@@ -152,7 +162,7 @@ def test_other_doubts_are_raised_and_a_sound_run_of_the_same_kind_is_silent(name
 
 
 def test_every_finding_has_a_real_recording():
-    covered = {row[1] for row in GALLERY} | {row[2] for row in BEYOND_THE_GALLERY} | set(TWINS.values())
+    covered = {row[1] for row in GALLERY} | {row[2] for row in BEYOND_THE_GALLERY}
     assert covered == set(CATALOGUE)
 
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.gpu.running import ROOT, marked
-from tests.raw_records import KEPT, SCRIPTS, TWINS, Locator, load, packed, reduced
+from tests.gpu.test_verify import OWED
+from tests.raw_records import KEPT, SCRIPTS, TWINS, VERIFIED, Locator, load, packed, reduced
 from workbench.analysis.reduce import raw
 from workbench.analysis.reduce.memory import Ranges
 from workbench.analysis.reduce.stacks import Stacks
@@ -56,7 +57,7 @@ def test_a_cache_at_its_old_address_is_sound_only_where_the_replayer_checks_it()
             for each in records
         ]
 
-    assert [finding.code for finding in alarms(analyse(reduced(load("new_caches"), by_hand)))] == ["dead-pointer"]
+    assert {finding.code for finding in alarms(analyse(reduced(load("new_caches"), by_hand)))} == {"dead-pointer"}
 
 
 def test_a_process_that_dies_of_its_capture_gets_every_read_back():
@@ -147,7 +148,7 @@ def test_with_no_line_of_the_users_the_models_own_package_goes_before_torch(stac
         stacks.define(raw.Text(2 * at + 2, 1, function.encode()))
         words += [2 * at + 1, 2, 2 * at + 2, 1]
     stacks.define(raw.PythonStack(1, b"".join(word.to_bytes(8, "little") for word in words)))
-    assert stacks.installed_line(raw.Call(*[0] * 23, b"")._replace(python=1)) == line
+    assert stacks.installed_line(raw.Call(*[0] * 24, b"")._replace(python=1)) == line
 
 
 @pytest.mark.parametrize(
@@ -161,3 +162,28 @@ def test_with_no_line_of_the_users_the_models_own_package_goes_before_torch(stac
 )
 def test_processes_are_named_briefly(ranks, names):
     assert process_names([Process(at, 70 + at, rank) for at, rank in enumerate(ranks)]) == names
+
+
+@pytest.mark.parametrize("name", [name for name in VERIFIED if name != "recurrent"])
+def test_a_verified_program_is_unsound_at_its_line_and_its_repair_is_sound(name):
+    found = {(finding.code, finding.line) for finding in alarms(summary(f"verified-{name}"))}
+    assert found == {(OWED[name], *marked(f"tests/gpu/verified/{name}.py"))}
+    assert (summary(f"verified-{name}-fixed").verdict, alarms(summary(f"verified-{name}-fixed"))) == ("sound", [])
+
+
+def test_one_graph_that_was_not_compared_withholds_sound():
+    def without_the_second(records):
+        return [each for each in records if not (isinstance(each, raw.Note) and b'"token": 2,' in each.tail)]
+
+    found = analyse(reduced(load("verified-decoding-fixed"), without_the_second))
+    assert found.verdict == "no-fault-seen" and "only 1 of 2 graphs" in found.headline
+    assert found.limits[0].startswith("Graph 2: not compared")
+
+
+def test_a_launch_of_another_thread_that_straddles_the_end_of_a_capture_is_not_dropped():
+    def late(records):
+        begin = next(each for each in records if isinstance(each, raw.Call) and each.action == raw.Action.BEGIN_CAPTURE)
+        is_moved = lambda each: isinstance(each, raw.Call) and each.thread != begin.thread  # noqa: E731
+        return sorted(records, key=is_moved)
+
+    assert alarms(analyse(reduced(load("serving_threads"), late))) == []

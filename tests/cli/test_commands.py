@@ -69,7 +69,7 @@ def test_no_gpu_is_exit_3_and_doctor_says_the_same(write_experiment, monkeypatch
 def test_options_after_a_script_are_its_own(monkeypatch, lab, make_run):
     run, seen = lab.runs.add(make_run(), [Intent("watch")]), []
     monkeypatch.setattr(
-        type(lab.jobs), "watch", lambda _, *given, terminal: seen.append((*given, terminal.stdout)) or run.id
+        type(lab.jobs), "watch", lambda _, *given, terminal, verify: seen.append((*given, terminal.stdout)) or run.id
     )
     result = workbench("watch", "--json", "train.py", "--label", "x", "--help", "--", "-v")
     assert seen == [("train.py", ["--label", "x", "--help", "--", "-v"], "", 2)]

@@ -6,6 +6,7 @@ Bundles go under FOLDER (`.` replaces the committed ones). A NAME picks the reci
 """
 
 import dataclasses
+import functools
 import re
 import socket
 import subprocess
@@ -25,6 +26,7 @@ from workbench.records.events import Event
 
 ROOT = Path(__file__).resolve().parents[2]
 AT_ONCE = 6
+FAULTS = "experiments/faults/"  # its programs show no timing
 
 
 def portable(value):
@@ -53,7 +55,8 @@ def make(lab, recipe):
     settings = {key: value for key, value in recipe.items() if key not in ("to", "target", "label")}
     label = recipe.get("label", "")
     if "script" in recipe:
-        ids = [lab.jobs.watch(recipe["script"], recipe.get("arguments", []), label, terminal=Terminal())]
+        watch = functools.partial(lab.jobs.watch, recipe["script"], terminal=Terminal(), verify="verify" in recipe)
+        ids = [watch(arguments, label) for arguments in recipe.get("forms", [recipe.get("arguments", [])])]
     elif "profile" in recipe:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, recipe["name"])
@@ -74,7 +77,9 @@ def main(folder, names):
     recipes = [recipe for recipe in recipes if not names or any(name in recipe["to"] for name in names)]
     # Processes that share a GPU take turns on it, which shows as gaps in the timelines that people will look at.
     untimed = [recipe for recipe in recipes if "script" in recipe or recipe.get("methods") == []]
-    together = [recipe for recipe in untimed if recipe["to"].startswith("tests/")]
+    together = [
+        each for each in untimed if each["to"].startswith("tests/") or each.get("script", "").startswith(FAULTS)
+    ]
     alone, bundles = [recipe for recipe in recipes if recipe not in together], defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, Lab(f"{scratch}/store.db") as lab:
         for group, at_once in ((together, AT_ONCE), (alone, 1)):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.records.events import Graph, Stray, Unwritten
+from workbench.records.events import Graph, Intent, Stray, Unwritten
 from workbench.records.recording import Recording
 from workbench.records.summary import Launches
 from workbench.records.tables import PROCESS_SHIFT, CallKind, OpKind, Table
@@ -61,15 +61,26 @@ class Accounting:
 
 
 def account(recording: Recording) -> Accounting:
-    unrelated = [stray.correlation for stray in recording.all(Stray) if stray.shares_memory is False]
+    strays = {stray.correlation: stray for stray in recording.all(Stray)}
+    unrelated = [correlation for correlation, stray in strays.items() if stray.shares_memory is False]
     if recording.all(Unwritten):  # an output is the graph's memory too, even if no node of it points there
         unrelated = []
-    strays = [stray.correlation for stray in recording.all(Stray)]
-    return account_rows(recording.ops, recording.calls, unrelated, strays, graphs_known=bool(recording.all(Graph)))
+    intent, graphs_known = recording.last(Intent), bool(recording.all(Graph))
+    # Another thread's launch may straddle the capture's end, so by its time alone it would seem to be dropped.
+    all_known = bool(recording.processes and intent and intent.kind != "import")
+    return account_rows(
+        recording.ops, recording.calls, unrelated, list(strays), graphs_known=graphs_known, strays_known=all_known
+    )
 
 
 def account_rows(
-    ops: Table, calls: Table, unrelated: Sequence[int] = (), strays: Sequence[int] = (), *, graphs_known: bool = False
+    ops: Table,
+    calls: Table,
+    unrelated: Sequence[int] = (),
+    strays: Sequence[int] = (),
+    *,
+    graphs_known: bool = False,
+    strays_known: bool = False,
 ) -> Accounting:
     """`calls` are in order of their start."""
     op_call = match_calls(ops["correlation"], calls)
@@ -86,7 +97,8 @@ def account_rows(
     call_role[call_replay >= 0] = Role.PROLOGUE
     call_role[replays] = Role.IN_GRAPH
     call_role[during] = Role.CAPTURED
-    call_role[during & (ran[:-1] | np.isin(calls["correlation"], strays))] = Role.DROPPED
+    call_role[during & ran[:-1]] = Role.EAGER if strays_known else Role.DROPPED
+    call_role[during & np.isin(calls["correlation"], strays)] = Role.DROPPED
     call_role[during & np.isin(calls["correlation"], unrelated)] = Role.UNRELATED
 
     op_role = np.append(call_role, np.uint8(Role.EAGER))[op_call]

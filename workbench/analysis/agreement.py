@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.records.events import Agreement, Difference, HostChange, Rebinding
-from workbench.records.tolerances import tolerance
+from workbench.records.tolerances import NOISE_CAP, NOISE_FACTOR, tolerance
 
 MIN_STEPS = 9  # the example inputs, then eight fresh ones
-NOISE_CAP = 0.1
-_NOISE_FACTOR = 5
 _NOISE_GROWTH = 10
 
 
@@ -65,8 +63,8 @@ def mismatches(
             continue
         allowed = _allowed(difference, agreement.narrowest, same_kernels)
         if causes and not difference.scaled and (same_kernels or not difference.state):
-            allowed = min(allowed, _NOISE_FACTOR * float(errors[0]))
-        allowed = max(allowed, _NOISE_FACTOR * float(noises.get(difference.name, errors[:0])[:steps].max(initial=0)))
+            allowed = min(allowed, NOISE_FACTOR * float(errors[0]))
+        allowed = max(allowed, NOISE_FACTOR * float(noises.get(difference.name, errors[:0])[:steps].max(initial=0)))
         if len(over := np.flatnonzero((errors > allowed) | np.isinf(errors))):
             found.append(Mismatch(difference, int(over[0]), float(errors[over[0]]), allowed))
     return found

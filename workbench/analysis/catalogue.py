@@ -70,12 +70,37 @@ CATALOGUE = {
         "reads the old one.",
         "Write into the existing tensor with copy_() or another in-place operator, in place of the assignment.",
     ),
+    "rebound-input": Entry(
+        "error",
+        "An input is replaced, not filled",
+        "A graph reads fixed addresses. The name now stands for another tensor, which no replay looks at.",
+        "Copy the new values into the tensor that was captured, with copy_(), and keep using that one.",
+    ),
     "dead-pointer": Entry(
         "error",
         "The graph points into freed memory",
         "A graph holds addresses, not references. Once a tensor that it uses is freed, replay reads and writes "
         "whatever is given that memory next.",
         "Keep a reference to the tensor for as long as the graph is replayed, or capture again after replacing it.",
+    ),
+    "unordered-replay": Entry(
+        "error",
+        "A replay races with another stream",
+        "A replay runs on the stream that launches it, and waits for no other. Its result depends on timing.",
+        "Before the later of the two, call later_stream.wait_stream(earlier_stream), or do both on one stream.",
+    ),
+    "overwritten-tensor": Entry(
+        "error",
+        "A lasting tensor lies in a graph's scratch memory",
+        "Tensors that are allocated during a capture come from the graph's pool, and may get the memory of a temporary "
+        "that was freed. Each replay writes that temporary again.",
+        "Allocate it before the capture, such as in a warm-up call.",
+    ),
+    "lost-output": Entry(
+        "error",
+        "Nothing holds the graph's output",
+        "A replay writes the memory that its output had at capture, and binds no Python name.",
+        "Keep each graph's own output, such as beside the graph in a list or dict, and read that after its replay.",
     ),
     "stale-output": Entry(
         "error",
@@ -102,6 +127,30 @@ CATALOGUE = {
         "The step gave the same output twice before timing and another after it, so the timed calls did not all do "
         "the work that was checked.",
         "Look for a race, a write out of bounds, or behaviour that depends on the number of calls.",
+    ),
+    "kept-output": Entry(
+        "warning",
+        "Outputs are kept across replays",
+        "Every replay writes the same tensor, so all that were kept show the last replay's values.",
+        "Keep a clone() of the output.",
+    ),
+    "stale-input": Entry(
+        "warning",
+        "An input is not refreshed",
+        "A replay reads the tensors that were captured, and not the arguments of the call round it.",
+        "Copy each argument into its static input with copy_() before every replay.",
+    ),
+    "stale-padding": Entry(
+        "warning",
+        "Padding keeps an earlier batch's indices",
+        "A replay runs every row of its bucket. Padded rows still write to the slots of earlier requests.",
+        "Before each replay, fill the rest of the index with a spare slot that nothing reads.",
+    ),
+    "stale-strides": Entry(
+        "warning",
+        "A kernel has another tensor's strides",
+        "The static input is laid out otherwise than the tensor whose strides the kernel is given.",
+        "Take the strides from the static tensor, or make that with torch.empty_strided or empty_like.",
     ),
     "varying-value": Entry(
         "warning",

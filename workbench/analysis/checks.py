@@ -3,7 +3,8 @@
 from workbench.analysis.accounting import Accounting
 from workbench.analysis.agreement import MIN_STEPS, unreproducible
 from workbench.analysis.findings.replay import Judgement
-from workbench.records.events import Gate
+from workbench.analysis.findings.verification import is_compared, replayed_graphs
+from workbench.records.events import Gate, Mismatch
 from workbench.records.recording import Recording
 from workbench.records.summary import Check, Finding
 
@@ -30,6 +31,11 @@ def checks(recording: Recording, accounting: Accounting, judgement: Judgement, f
         missing = codes & {"dropped-launch", "empty-graph"}
         rows.append(
             ours("Launch accounting", captured, missing, "Everything launched during capture must be in the graph.")
+        )
+    if verified := replayed_graphs(recording, accounting):
+        agrees = "At chosen replays, outputs and state must equal those of the captured code, run eagerly."
+        rows.append(
+            ours("Replay equals eager", all(map(is_compared, verified.values())), recording.all(Mismatch), agrees)
         )
     if replay:
         steps = f"Replay must equal an eager twin, in outputs and state, over {replay.steps:,} steps."

@@ -12,6 +12,7 @@ from workbench.records.run import Run
 Line = tuple[int, str, bool]  # its number, its text, and whether the other twin lacks it
 OURS = "The workbench"
 _TWINS = re.compile(r"\b(?:broken|repaired)\b")
+_ASKS = ("fixed", "'fixed' in sys.argv")  # of an experiment, and of a plain program
 _SWITCH = re.compile(r"(?:, )?fixed: bool = False(?=\))")
 
 
@@ -88,7 +89,7 @@ def _twin(source: str, fixed: bool) -> list[tuple[int, str]]:
 def _settled(source: str, fixed: bool) -> list[str]:
     """Its lines, with each `A if fixed else B` that fits on one replaced by its outcome."""
     lines = [line.encode() for line in source.split("\n")]  # a node's columns count bytes
-    choices = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.IfExp) and ast.unparse(n.test) == "fixed"]
+    choices = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.IfExp) and ast.unparse(n.test) in _ASKS]
     for choice in sorted(choices, key=lambda node: -node.col_offset):
         if choice.lineno == choice.end_lineno:
             line, kept = lines[choice.lineno - 1], choice.body if fixed else choice.orelse

@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from workbench.analysis.accounting import Accounting, Role, account
-from workbench.analysis.agreement import MIN_STEPS, NOISE_CAP, unreproducible
+from workbench.analysis.agreement import MIN_STEPS, unreproducible
 from workbench.analysis.catalogue import CATALOGUE
 from workbench.analysis.checks import checks
 from workbench.analysis.findings.capture import capture_findings
@@ -12,17 +12,30 @@ from workbench.analysis.findings.memory import memory_findings
 from workbench.analysis.findings.replay import Judgement, judge, replay_findings
 from workbench.analysis.findings.timing import graph_against_eager, speed_findings, timing_findings
 from workbench.analysis.findings.transform import transform_findings
+from workbench.analysis.findings.verification import is_compared, replayed_graphs, uncompared, verification_findings
 from workbench.analysis.steps.profile import Profile
 from workbench.analysis.steps.wording import with_steps
 from workbench.analysis.timings import EAGER, median_us, timings
 from workbench.analysis.unvaried import unvaried_clause
 from workbench.analysis.words import count, listing, microseconds
-from workbench.records.events import CaptureError, Exit, Graph, Intent, Limit, Regions, TraceEnd, Untimed, Window
+from workbench.records.events import (
+    CaptureError,
+    Compared,
+    Exit,
+    Graph,
+    Intent,
+    Limit,
+    Regions,
+    TraceEnd,
+    Untimed,
+    Window,
+)
 from workbench.records.plan_text import verdict as plan_verdict
 from workbench.records.recording import Recording
 from workbench.records.summary import Finding, ProcessInfo, Summary, Verdict
+from workbench.records.tolerances import NOISE_CAP
 
-ANALYSER_VERSION = 5  # raise it whenever the same recording would get another summary
+ANALYSER_VERSION = 6  # raise it whenever the same recording would get another summary
 MOST_OF_ONE_CODE = 25
 
 
@@ -37,6 +50,7 @@ def analyse(recording: Recording) -> Summary:
         *capture_findings(recording),
         *launch_findings(recording, accounting),
         *memory_findings(recording),
+        *verification_findings(recording),
         *replay_findings(recording, accounting, judgement),
         *timing_findings(recording),
         *transform_findings(recording),
@@ -46,16 +60,19 @@ def analyse(recording: Recording) -> Summary:
     if verdict == "sound":
         findings += speed_findings(recording)
     findings, left_out = _ranked(findings)
+    verified = replayed_graphs(recording, accounting)
     profile = Profile(recording, accounting=accounting)
     return Summary(
         verdict=verdict,
-        headline=with_steps(_headline(recording, intent, verdict, findings, gaps, judgement), verdict, profile),
+        headline=with_steps(
+            _headline(recording, intent, verdict, findings, gaps, judgement, verified), verdict, profile
+        ),
         steps=profile.summary(),
         findings=findings,
         launches=accounting.launches,
         timings=timings(recording, verdict),
         checks=checks(recording, accounting, judgement, findings),
-        limits=(gaps if verdict != "uncapturable" else []) + _limits(recording) + left_out,
+        limits=(gaps if verdict != "uncapturable" else []) + uncompared(verified) + _limits(recording) + left_out,
         processes=[ProcessInfo(each.pid, each.rank, each.command) for each in recording.processes],
         exit_status=ending.status if (ending := recording.last(Exit)) else None,
     )
@@ -72,6 +89,8 @@ def _verdict(
         return "inconclusive"
     if not accounting.captures and not len(accounting.replays):
         return None
+    if (graphs := replayed_graphs(recording, accounting)) and all(map(is_compared, graphs.values())):
+        return "sound"
     return "sound" if judgement.replay or judgement.reference else "no-fault-seen"
 
 
@@ -165,6 +184,7 @@ def _headline(
     findings: list[Finding],
     gaps: list[str],
     judgement: Judgement,
+    verified: dict[int, Compared],
 ) -> str:
     if verdict in ("unsound", "uncapturable"):
         first = findings[0]
@@ -180,6 +200,12 @@ def _headline(
         return f"No verdict: {_clause(gaps[0].partition('. ')[0])}."
     if verdict == "no-fault-seen" and recording.all(CaptureError) and not recording.all(Graph):
         return "No graph was made: the capture failed, and the program went on without it."
+    if verified and (done := sum(map(is_compared, verified.values()))):
+        replays = count(sum(each.replays for each in verified.values()), "replay")
+        if verdict == "sound":
+            subject = "The graph is" if done == 1 else f"All {done:,} graphs are"
+            return f"{subject} complete, and the {replays} compared with eager agreed."
+        return f"No fault was seen, but only {done:,} of {len(verified):,} graphs could be compared with eager."
     if verdict == "no-fault-seen":
         return "Every launch of the capture is in the graph and no fault was seen, but outputs were not compared."
     if verdict == "sound":

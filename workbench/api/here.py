@@ -41,8 +41,10 @@ def check(build: Callable[..., Any], /, **params: Any) -> LocalResult:
 
 
 @contextlib.contextmanager
-def watch(*, strict: bool = False) -> Iterator[LocalResult]:
+def watch(*, strict: bool = False, verify: bool = False) -> Iterator[LocalResult]:
     """Audits every capture and replay in the block. The result is whole once the block has ended.
+
+    With `verify`, chosen replays are compared with their code, run eagerly.
 
     With `strict`, a capture that dropped a launch raises `DroppedLaunch` as it ends. One made without torch raises when
     the block ends.
@@ -60,7 +62,7 @@ def watch(*, strict: bool = False) -> Iterator[LocalResult]:
                     as_text(render(finding_cards([f for f in result.findings if f.code == "dropped-launch"])))
                 )
 
-        with watch_here(result._emit, refuse_drops if strict else None):
+        with watch_here(result._emit, refuse_drops if strict else None, verify=verify):
             yield result
         if strict:
             refuse_drops()

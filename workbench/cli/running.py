@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from workbench.cli.console import AsJson, print_json, tell
+from workbench.jobs.terminal import forwarding_signals, inherited_descriptors
 from workbench.lab import Lab, Terminal
 from workbench.records.config import GRAPH_MODES, METHODS
 from workbench.records.errors import BadInput, NoGpu
@@ -71,16 +72,19 @@ def watch(
         list[str],
         typer.Argument(metavar="SCRIPT.py [ARGS]... | -- COMMAND [ARGS]...", help="Our options come before it."),
     ],
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Also compare replays with their code, run eagerly.")
+    ] = False,
     label: Label = "",
     as_json: AsJson = False,
 ) -> None:
     """Audit every capture and replay of an unchanged script or command, in every process that it starts."""
-    with Lab() as lab:
-        terminal = Terminal(_STDIN, _STDERR if as_json else _STDOUT, _STDERR)
+    terminal = Terminal(_STDIN, _STDERR if as_json else _STDOUT, _STDERR, inherited_descriptors())
+    with Lab() as lab, forwarding_signals():
         if _is_script(command[0], dashes=context.meta["dashes"]):
-            run_id = lab.jobs.watch(command[0], command[1:], label, terminal=terminal)
+            run_id = lab.jobs.watch(command[0], command[1:], label, terminal=terminal, verify=verify)
         else:
-            run_id = lab.jobs.watch_command(command, label, terminal=terminal)
+            run_id = lab.jobs.watch_command(command, label, terminal=terminal, verify=verify)
         conclude(lab, follow(lab, [run_id]), as_json=as_json)
 
 
@@ -132,7 +136,9 @@ def _cancelling(lab: Lab) -> Iterator[None]:
     """Ctrl-C, a kill or a closed terminal cancels, and what was recorded is still stored and reported."""
     # One that is ignored stays so: that is how nohup works.
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda *_: lab.jobs.stop()) for number in numbers}
+    before = {
+        number: signal.signal(number, lambda number, _: lab.jobs.stop(signal.Signals(number))) for number in numbers
+    }
     try:
         yield
     finally:

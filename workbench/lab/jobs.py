@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from collections.abc import Sequence
 
 from workbench.catalogue import configs, experiments
@@ -57,13 +58,16 @@ class Jobs(Part):
         label: str = "",
         *,
         terminal: Terminal = _CALLERS_OWN,
+        verify: bool = False,
     ) -> str:
         self._catalogue.check_offered(script := os.path.expanduser(script))
         experiments.parse_source(experiments.absolute(script))
-        return self._watch([script, *arguments], label, terminal, is_script=True)
+        return self._watch([script, *arguments], label, terminal, is_script=True, verify=verify)
 
     @writes
-    def watch_command(self, command: Sequence[str], label: str = "", *, terminal: Terminal = _CALLERS_OWN) -> str:
+    def watch_command(
+        self, command: Sequence[str], label: str = "", *, terminal: Terminal = _CALLERS_OWN, verify: bool = False
+    ) -> str:
         self._catalogue.check_offered(command[0])
         if not shutil.which(command[0]):
             hint = f" For the file in this folder, write ./{command[0]}." * (
@@ -71,16 +75,16 @@ class Jobs(Part):
             )
             problem = "is not executable" if "/" in command[0] and os.path.exists(command[0]) else "was not found"
             raise BadInput(f"The command {command[0]!r} {problem}.{hint}")
-        return self._watch(command, label, terminal, is_script=False)
+        return self._watch(command, label, terminal, is_script=False, verify=verify)
 
     @writes
     def calibrate(self, label: str = "", *, terminal: Terminal = _LOG_ONLY) -> str:
         self._require_gpu()
         return self._start([calibration_job(label, terminal)])[0]
 
-    def stop(self) -> None:
+    def stop(self, number: signal.Signals = signal.SIGINT) -> None:
         """Cancels every run that this Lab started, without waiting. A signal handler may call it."""
-        self._runner.stop()
+        self._runner.stop(number)
 
     def _start(self, jobs: Sequence[Job]) -> list[str]:
         self._runner.start(jobs)
@@ -90,8 +94,8 @@ class Jobs(Part):
         if not self.remote:  # else the worker checks its own
             gpu.require_gpu()
 
-    def _watch(self, command: Sequence[str], label: str, terminal: Terminal, *, is_script: bool) -> str:
+    def _watch(self, command: Sequence[str], label: str, terminal: Terminal, *, is_script: bool, verify: bool) -> str:
         if not all(map(is_unicode, command)):
             raise BadInput("An argument of the command is not valid UTF-8.")
         gpu.require_gpu(with_torch=False)
-        return self._start([watch_job(command, label, terminal, is_script=is_script)])[0]
+        return self._start([watch_job(command, label, terminal, is_script=is_script, verify=verify)])[0]

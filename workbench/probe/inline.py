@@ -30,9 +30,12 @@ def check_here(build: Callable[..., Any], params: Mapping[str, Any], config: Con
 
 
 @contextlib.contextmanager
-def watch_here(emit: Emit, after_capture: Callable[[], None] | None) -> Iterator[None]:
-    emit(Intent("watch"))
-    with observing(emit, Sites(emit), needs_gpu=True, watching=True) as observer, contextlib.ExitStack() as stack:
+def watch_here(emit: Emit, after_capture: Callable[[], None] | None, *, verify: bool = False) -> Iterator[None]:
+    emit(Intent("watch", verify=verify))
+    with (
+        observing(emit, Sites(emit), needs_gpu=True, watching=True, verify=verify) as observer,
+        contextlib.ExitStack() as stack,
+    ):
         tracer: Any = observer
         if after_capture:
             stack.enter_context(_after_each_capture(tracer.flush, after_capture))

@@ -69,7 +69,9 @@ def _calibrate(task: Task, emit: Emit) -> None:
 
 
 @contextlib.contextmanager
-def observing(emit: Emit, sites: Sites, *, needs_gpu: bool, watching: bool = False) -> Iterator[Observer]:
+def observing(
+    emit: Emit, sites: Sites, *, needs_gpu: bool, watching: bool = False, verify: bool = False
+) -> Iterator[Observer]:
     """A tracer wherever there can be one, since a step may hold a graph of its own."""
     if problem := _tracing_problem():
         if needs_gpu:
@@ -79,7 +81,7 @@ def observing(emit: Emit, sites: Sites, *, needs_gpu: bool, watching: bool = Fal
         return
     torch.cuda.init()
     emit(environment(on_gpu=True))
-    with Tracer(emit, sites, watching=watching) as tracer:
+    with Tracer(emit, sites, watching=watching, verify=verify) as tracer:
         yield tracer
 
 

@@ -27,6 +27,7 @@ class Intent(Event, frozen=True):
 
     kind: RunKind
     graph: str = "capture"
+    verify: bool = False  # a watched program's replays are compared with eager
 
 
 class Stage(Event, frozen=True):
@@ -176,7 +177,7 @@ class Recaptures(Event, frozen=True):
 
 
 class Stray(Event, frozen=True):
-    """More about a launch during capture that added no node to the graph."""
+    """More about a launch during capture that added no node to the graph. A later event replaces an earlier."""
 
     correlation: int
     library: str = ""  # cute, triton, cupy, torch, driver, extension, or native in a program with no Python
@@ -185,6 +186,7 @@ class Stray(Event, frozen=True):
     shares_memory: bool | None = None  # with the graph or the step; None if that could not be told
     site: int = 0  # in native code under the call's own line, or in a package if it has none
     library_line: str = ""  # where installed code made the launch
+    is_doubtful: bool = False  # the capturing thread's: it changes a lasting tensor, or reads one that the graph does
     by_torch: bool = True  # whether torch began the capture
 
 
@@ -217,6 +219,63 @@ class DeadPointer(Event, frozen=True):
     reused: int | None = None  # None: not handed out again before the last replay
     allocator: str = "torch"  # or cupy, pinned, or the driver's: device, async, mapped, host
     temporary: bool = False  # allocated in its own capture, and still in its allocator's hands
+    process: int = 0
+
+
+MisuseKind = Literal[
+    "unordered-write",
+    "unordered-read",
+    "overwritten-output",
+    "lost-output",
+    "lost-gradient",
+    "kept-output",
+    "stale-input",
+    "stale-padding",
+    "stale-strides",
+]
+
+
+class Misuse(Event, frozen=True):
+    """Something that a program does round a graph. `name`, `other` and the further sites are as each kind needs."""
+
+    kind: MisuseKind
+    graph: int
+    site: int = 0
+    name: str = ""
+    other: str = ""
+    other_site: int = 0
+    allocated: int = 0
+    process: int = 0
+
+
+# Replay against eager, in a watched program
+
+Cause = Literal["", "value", "state", "input", "scratch", "autocast"]
+
+
+class Compared(Event, frozen=True):
+    """How many of a graph's replays were compared. `reason` is why the last try was not. A later event replaces it."""
+
+    graph: int
+    replays: int = 0
+    last: int = 0
+    reason: str = ""
+
+
+class Mismatch(Event, frozen=True):
+    """A replay differed from eager on the same state. `error` is as in `Difference`, and 1e30 stands for infinity."""
+
+    graph: int
+    replay: int
+    tensor: str
+    error: float
+    allowed: float = 0.0  # 0 where a cause was proved, so that any difference beyond eager's own noise counts
+    cause: Cause = ""
+    site: int = 0
+    variable: str = ""
+    before: str = ""
+    after: str = ""
+    operation: str = ""
     process: int = 0
 
 

@@ -25,6 +25,8 @@ class Task(msgspec.Struct, frozen=True):
     path: str = ""  # of the experiment, or of a watched script
     config: dict[str, Any] = {}  # a `Config`, with its parameters checked and of the right types
     arguments: list[str] = []  # a watched command, whole
+    descriptors: list[int] = []  # of the caller's, which a watched command inherits
+    verify: bool = False  # whether a watched command's replays are compared with eager
     uncapturable: bool = False  # an earlier child has reported that the capture fails
 
 

@@ -1,5 +1,8 @@
 """How far two results of one computation may be apart, as the error that `records.events.Difference` defines."""
 
+NOISE_FACTOR = 5  # times eager's difference from itself that a result may be off
+NOISE_CAP = 0.1  # beyond this, eager is too unlike itself to be compared with
+
 # For the same kernels, which leaves only the order of sums; and for other kernels, as a reference has.
 _TOLERANCES = {
     "float64": (1e-10, 1e-7),

@@ -3,9 +3,9 @@
 import shlex
 from collections import Counter
 
-from workbench.analysis.words import megabytes, place, process_name
-from workbench.records.events import Graph, GraphUse
-from workbench.views.blocks import Cell, Section, Table, count_cell
+from workbench.analysis.words import count, megabytes, place, process_name
+from workbench.records.events import Compared, Graph, GraphUse, Intent, Mismatch
+from workbench.views.blocks import Cell, Section, Table, Tag, count_cell
 from workbench.views.subject import Subject
 
 _SHOWN = 12
@@ -36,7 +36,8 @@ def graphs(subject: Subject) -> Section:
         return Section("graphs", "Graphs", [])
     recording = subject.recording
     uses, known = {use.graph: use for use in recording.all(GraphUse)}, recording.processes
-    rows = []
+    rows, compared = [], {each.graph: each for each in recording.all(Compared)}
+    wrong, intent = {each.graph for each in recording.all(Mismatch)}, recording.last(Intent)
     for graph in sorted(recording.all(Graph), key=lambda graph: -uses.get(graph.number, GraphUse(0)).replays):
         use = uses.get(graph.number)
         rows.append(
@@ -47,7 +48,21 @@ def graphs(subject: Subject) -> Section:
                 count_cell(len(graph.nodes)),
                 count_cell(use.replays if use else None),
                 Cell(megabytes(use.pool_bytes), number=use.pool_bytes) if use and use.pool_bytes else Cell(),
+                _comparison(compared.get(graph.number), graph.number in wrong) if intent and intent.verify else "no",
             )
         )
-    head = "Graph", "In", "Captured at", "Nodes", "Replays", "Pool memory"
+    head = "Graph", "In", "Captured at", "Nodes", "Replays", "Pool memory", "Compared with eager"
     return Section("graphs", "Graphs", [Table(head, rows, _SHOWN)] if rows else [])
+
+
+def _comparison(compared: Compared | None, differs: bool) -> Cell:
+    if compared is None or not compared.replays:
+        return Cell("no", help=compared.reason if compared else "")
+    tag = (
+        Tag("differs", "bad")
+        if differs
+        else Tag("then no more", "caution")
+        if compared.reason
+        else Tag("equal", "good")
+    )
+    return Cell(count(compared.replays, "replay"), tags=[tag], help=compared.reason)

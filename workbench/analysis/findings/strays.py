@@ -102,6 +102,12 @@ def _finding(
     else:
         code, fix = "dropped-launch", _fix(stray, symbol)
         message = f"{what} ran once during capture{_how(stray)}, and is missing from every replay."
+    is_suspect = role == Role.UNRELATED and stray is not None and stray.is_doubtful
+    if is_suspect and stray:
+        message, fix = (
+            f"{what} ran once during capture{_how(stray)}. No replay repeats it, which may be meant.",
+            _fix(stray, symbol),
+        )
     at_ns = int((ops if len(ops) else calls)["start_ns"][0])
     return finding(
         recording,
@@ -113,6 +119,7 @@ def _finding(
         site=site,
         graph=graphs[0],
         at_ns=at_ns,
+        severity="warning" if is_suspect else None,
     )
 
 

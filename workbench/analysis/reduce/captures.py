@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+import msgspec
+
 from workbench.analysis.reduce import raw
+from workbench.analysis.reduce.accesses import access_of
 from workbench.analysis.reduce.failures import Attempt, Failures, Raised
 from workbench.analysis.reduce.graphs import Graphs
-from workbench.analysis.reduce.memory import Memory, Pointer
+from workbench.analysis.reduce.memory import Block, Memory, Pointer
 from workbench.analysis.reduce.raw import Action
 from workbench.analysis.reduce.stacks import Stacks
-from workbench.analysis.reduce.strays import Launch, tied
+from workbench.analysis.reduce.strays import Launch, may_serve_the_capture, tied
+from workbench.analysis.reduce.surroundings import Surroundings
 from workbench.records.events import Emit, Stray
 from workbench.records.tables import PROCESS_SHIFT
 
@@ -20,12 +24,17 @@ _DEFAULT_STREAMS = (0, 1, 2)  # null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD
 class _Open:
     attempt: Attempt
     pointers: list[Pointer] = field(default_factory=list)
+    written: set[Block] = field(default_factory=set)
     strays: list[Launch] = field(default_factory=list)
 
 
 class Captures:
-    def __init__(self, emit: Emit, stacks: Stacks, memory: Memory, graphs: Graphs, failures: Failures) -> None:
+    def __init__(
+        self, emit: Emit, stacks: Stacks, memory: Memory, graphs: Graphs, failures: Failures, surroundings: Surroundings
+    ) -> None:
         self._emit, self._stacks, self._memory, self._graphs, self._failures = emit, stacks, memory, graphs, failures
+        self._surroundings = surroundings
+        self._latest: dict[int, _Open] = {}  # by thread: the capture that ended last
         self._open: dict[int, _Open] = {}  # by stream
         self._bodies: dict[int, _Open] = {}  # by handle: bodies that are captured within their parent's capture
         self._body_streams: set[int] = set()
@@ -37,6 +46,10 @@ class Captures:
     @property
     def failures(self) -> int:
         return self._failures.count
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._open)
 
     def begin(self, call: raw.Call) -> int:
         """The graph's number, or 0 for a conditional node's body, which is part of the capture round it."""
@@ -62,6 +75,8 @@ class Captures:
             pointers = self._graphs.set_arguments(nodes, call).pointers
             if capture:
                 capture.pointers += pointers
+                access = access_of(call, self._stacks.text(call.symbol), self._memory, 0)
+                capture.written.update(span.block for span in access.writes)
         elif capture and call.on_timeline:
             blocks = {pointer.block for pointer in self._memory.pointers(call.addresses())}
             target = int.from_bytes(b"".join(call.values()[:1]), "little") if call.action != Action.LAUNCH else 0
@@ -95,10 +110,16 @@ class Captures:
         else:
             if call.graph:
                 self._graphs.name(call.graph, (attempt.number, attempt.begin))
-            for pointer in capture.pointers:
-                self._memory.settle(pointer, attempt.begin.start_ns)
+            self._latest[call.thread] = capture
+            self.settle(call.thread)
         self._report_strays(capture, failed=bool(raised or call.result))
         return attempt.number
+
+    def settle(self, thread: int) -> None:
+        """As a capture ends, and again once the agent has said which memory is a pool's or a pinned tensor."""
+        if capture := self._latest.get(thread):
+            for pointer in capture.pointers:
+                self._memory.settle(pointer, capture.attempt.number, capture.attempt.begin.start_ns)
 
     def abandon(self, raised: Raised) -> None:
         """The program ends by this error with its captures still open."""
@@ -118,20 +139,25 @@ class Captures:
             return
         begin, stacks = capture.attempt.begin, self._stacks
         used, step = {pointer.block for pointer in capture.pointers}, self.step_memory and self.step_memory()
-        for stray, is_tied in tied(capture.strays, begin, used, stacks, step).items():
+        for stray, is_tied in tied(capture.strays, begin, used, capture.written, stacks, step).items():
             call = stray.call
-            self._emit(
-                Stray(
-                    self.process << PROCESS_SHIFT | call.correlation,
-                    stacks.library(call),
-                    call.stream in _DEFAULT_STREAMS,
-                    call.thread != begin.thread,
-                    False if failed else is_tied,
-                    site=stacks.extension_site(call) or (stacks.any_site(call) if is_tied is not False else 0),
-                    library_line=stacks.library_line(call),
-                    by_torch=any("/torch/" in frame.file for frame in stacks.python(begin.python)[:1]),
-                )
+            is_in_place = call.action == Action.LAUNCH and all(b.made.time_ns < begin.start_ns for b in stray.blocks)
+            is_doubtful = call.thread == begin.thread and not failed and (is_in_place or bool(stray.blocks & used))
+            event = Stray(
+                self.process << PROCESS_SHIFT | call.correlation,
+                stacks.library(call),
+                call.stream in _DEFAULT_STREAMS,
+                call.thread != begin.thread,
+                False if failed else is_tied,
+                site=stacks.extension_site(call) or (stacks.any_site(call) if is_tied is not False else 0),
+                library_line=stacks.library_line(call),
+                by_torch=any("/torch/" in frame.file for frame in stacks.python(begin.python)[:1]),
+                is_doubtful=is_doubtful,
             )
+            self._emit(event)
+            if not (is_tied or failed) and may_serve_the_capture(stray, begin, stacks):
+                tied_event = msgspec.structs.replace(event, shares_memory=True)
+                self._surroundings.emit_when_written(stray.blocks & used, tied_event)
 
 
 def _stream(call: raw.Call) -> int:

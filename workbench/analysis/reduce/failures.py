@@ -45,7 +45,8 @@ class Failures:
         self._emit, self._stacks, self._watched = emit, stacks, watched
         self._waits: dict[int, tuple[str, set[_Code]]] = {}  # by site: eager read-backs, and who was calling
         self._copies: dict[int, raw.Call] = {}  # each thread's last call, if it was a copy
-        self._held: list[tuple[CaptureError, int]] = []  # each with the count of launches before it
+        self._held: list[tuple[CaptureError, int, bool]] = []  # with the launches before it, and whether Python raised
+        self._fatal: set[str] = set()
         self._launches = 0
         self.count = self.process = 0
 
@@ -91,17 +92,26 @@ class Failures:
             error = msgspec.structs.replace(error, site=self._stacks.any_site(destroying), destroyed=old)
         self.count += 1
         if self._watched:
-            self._held.append((error, self._launches))
+            self._held.append((error, self._launches, bool(attempt.begin.python)))
         else:
             self._emit(error)
 
+    def note_fatal(self, raised: Raised) -> None:
+        """It has ended a thread."""
+        self._fatal |= {raised.message, *raised.causes}
+
     def close(self, status: int | None, uncaught: Raised | None) -> None:
         """`status` is the process's exit status, and None if it was killed."""
-        fatal = [uncaught.message, *uncaught.causes] if uncaught else []
-        for error, launches in self._held:
-            handled = status == 0 or (self._launches > launches and error.message not in fatal)
+        fatal = {uncaught.message, *uncaught.causes} if uncaught else set()
+        for error, launches, was_raised in self._held:
+            went_on = self._launches > launches and error.message not in fatal
+            # Native code that ignores the error exits with 0 too.
+            handled = (went_on or (status == 0 and was_raised)) and not self._ended_a_thread(error)
             self._emit(msgspec.structs.replace(error, handled=handled))
         self._held = []
+
+    def _ended_a_thread(self, error: CaptureError) -> bool:
+        return any(error.message in message for message in self._fatal)
 
     def _reading(self, wait: raw.Call) -> raw.Call:
         """Torch reads back by a copy and then a wait."""

@@ -14,6 +14,7 @@ _KINDS = (
     *("kernel", "memcpy", "memset", "host", "graph", "empty", "wait_event", "event_record", "ext_semas_signal"),
     *("ext_semas_wait", "mem_alloc", "mem_free", "batch_mem_op", "conditional"),
 )
+_WAITS = {at for at, kind in enumerate(_KINDS) if kind.startswith(("host", "wait", "event", "ext_", "batch"))}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,7 @@ class Executable:
     nodes: dict[int, Arguments]  # by id in the graph that it was made from, in the order of its `Graph` event
     containers: dict[int, int]
     disabled: set[int] = field(default_factory=set)
+    has_own_waits: bool = False  # it waits for events or memory, or signals them, and so may order itself
     replays: int = 0
     checked_at: int = -1  # the memory's count of changes
 
@@ -38,6 +40,13 @@ class Executable:
         for node, arguments in self.nodes.items():
             if arguments.call and node not in self.disabled:
                 yield from ((arguments.call, pointer) for pointer in arguments.pointers)
+
+    def uses_as_scratch(self, block: Block) -> bool:
+        """Whether a temporary that it freed during its capture lay where that block does."""
+        temporaries = (pointer.block for _, pointer in self.uses() if pointer.block.maker == self.number)
+        return any(
+            each.freed and each.freed.time_ns <= block.made.time_ns and each.overlaps(block) for each in temporaries
+        )
 
     def pool(self) -> set[Block]:
         return {pointer.segment for _, pointer in self.uses() if pointer.pooled and pointer.segment}
@@ -74,6 +83,8 @@ class Graphs:
 
     def set_arguments(self, nodes: list[int], call: raw.Call) -> Arguments:
         arguments = Arguments(call, tuple(self._memory.pointers(call.addresses())))
+        for pointer in arguments.pointers:
+            pointer.block.is_pointed_at = (pointer.segment or pointer.block).is_pointed_at = True
         self._arguments |= dict.fromkeys(nodes, arguments)
         return arguments
 
@@ -101,6 +112,7 @@ class Graphs:
             number, made = self._origins[call.graph] = self.next_number(), call
         arguments = {node: self._arguments.get(node, Arguments()) for node, _, _ in nodes}
         executable = Executable(number, made, arguments, {node: container for node, _, container in nodes})
+        executable.has_own_waits = any(kind in _WAITS for _, kind, _ in nodes)
         if number not in self._described:
             self._described[number] = shape
             self._describe(executable, nodes, edges)

@@ -16,9 +16,14 @@ _DRIVERS = (Allocator.DEVICE, Allocator.ASYNC, Allocator.MAPPED, Allocator.HOST)
 class Block:
     made: raw.Allocation
     freed: raw.Free | None = None
+    is_pointed_at: bool = False
+    maker: int = 0  # the graph during whose capture it was allocated
 
     def holds(self, address: int) -> bool:
         return 0 <= address - self.made.address < self.made.size
+
+    def overlaps(self, other: "Block") -> bool:
+        return self.holds(other.made.address) or other.holds(self.made.address)
 
 
 @dataclass(eq=False, slots=True)
@@ -60,24 +65,25 @@ class Memory:
         self._stacks = stacks
         self._ranges = {allocator: Ranges() for allocator in Allocator}
         self._live: dict[tuple[int, int], Block] = {}
-        self._pools: Ranges | None = None  # None until the agent has told
+        self._pools, self._knows_pools = Ranges(), False
         self._torch_segments: set[int] = set()
         self._is_torchs: dict[int, bool] = {}  # by native stack
-        self.changes = 0
+        self.changes = 0  # of blocks that may matter to a graph
+        self.has_losses = False  # once a pointer is dead, any new block may be what takes its memory
 
     def allocate(self, made: raw.Allocation) -> None:
         self._ranges[Allocator(made.allocator)].add(made.address, made.size)
         self._live[made.allocator, made.address] = Block(made)
-        self.changes += 1
+        self.changes += self.has_losses
 
     def free(self, freed: raw.Free) -> None:
         if block := self._live.pop((freed.allocator, freed.address), None):
             self._ranges[Allocator(freed.allocator)].remove(freed.address)
             block.freed = freed
-            self.changes += 1
+            self.changes += block.is_pointed_at or self.has_losses
 
     def note_pools(self, added: Iterable[list[int]], removed: Iterable[list[int]]) -> None:
-        self._pools = self._pools or Ranges()
+        self._knows_pools = True
         for start, _ in removed:
             self._pools.remove(start)
         for start, size in added:
@@ -101,18 +107,26 @@ class Memory:
                 found.setdefault((block, segment), Pointer(address, block, segment))
         return list(found.values())
 
-    def settle(self, pointer: Pointer, capture_ns: int) -> None:
+    def settle(self, pointer: Pointer, graph: int, capture_ns: int) -> None:
         """As its capture ends, when the agent has said which memory is a pool's and which is a pinned tensor."""
         if pointer.block.made.allocator == Allocator.HOST and not pointer.block.freed:
             pointer.block = self.live([Allocator.PINNED], pointer.address) or pointer.block
         made = pointer.block.made
         pointer.temporary = made.time_ns >= capture_ns and made.allocator != Allocator.PINNED
+        pointer.block.is_pointed_at = True
+        if pointer.temporary and made.allocator in (Allocator.TORCH, Allocator.CUPY):
+            pointer.block.maker = pointer.block.maker or graph
         if made.allocator == Allocator.TORCH:
-            pointer.pooled = pointer.temporary if self._pools is None else self._pools.find(made.address) is not None
+            is_in_pool = self._pools.find(made.address) is not None
+            pointer.pooled = is_in_pool or (pointer.temporary and not self._knows_pools)
 
-    def loss(self, pointer: Pointer) -> Block | None:
-        """The block whose end has left the pointer dead, if it is."""
-        if pointer.block.freed and not pointer.pooled and pointer.block is not pointer.segment:
+    def loss(self, pointer: Pointer, *, manages_pool: bool) -> Block | None:
+        """The block whose end has left the pointer dead, if it is.
+
+        What no capture allocated is an ordinary tensor even in a private pool, unless the replayer manages that pool.
+        """
+        is_kept = pointer.pooled and (pointer.block.maker or manages_pool)
+        if pointer.block.freed and not is_kept and pointer.block is not pointer.segment:
             return pointer.block
         segment = pointer.segment
         is_unmapped = segment and segment.freed and segment.made.allocator == Allocator.MAPPED
@@ -120,6 +134,7 @@ class Memory:
         if is_unmapped and (again := self.live([Allocator.MAPPED], pointer.address)):
             pointer.block = again if pointer.block is segment else pointer.block
             segment = pointer.segment = again
+            again.is_pointed_at = True
         if segment and segment.freed:
             return pointer.block if pointer.block.freed else segment
         return None

@@ -4,11 +4,15 @@ from workbench.analysis.names import shorten
 from workbench.analysis.reduce import raw
 from workbench.analysis.reduce.graphs import Executable
 from workbench.analysis.reduce.memory import Block, Memory, Pointer
-from workbench.analysis.reduce.stacks import Stacks
+from workbench.analysis.reduce.stacks import Frame, Stacks
 from workbench.records.events import DeadPointer, Emit
 
 # These compare each static input's address with the captured one before a replay, and capture again if it has moved.
 _CHECKING_REPLAYERS = ("torch/_inductor/", "workbench/graphs/")
+
+
+def checks_its_addresses(replayer: list[Frame]) -> bool:
+    return any(part in frame.file for frame in replayer for part in _CHECKING_REPLAYERS)
 
 
 class DeadPointers:
@@ -21,23 +25,21 @@ class DeadPointers:
         if executable.checked_at == self._memory.changes:
             return
         executable.checked_at = self._memory.changes
+        is_checked = checks_its_addresses(self._stacks.python(replay.python))
         for launch, pointer in executable.uses():
-            if (lost := self._memory.loss(pointer)) is None:
+            if (lost := self._memory.loss(pointer, manages_pool=is_checked)) is None:
                 continue
-            successor = self._memory.successor(lost)
-            if successor and self._takes_its_place(lost, successor, replay):
+            successor, self._memory.has_losses = self._memory.successor(lost), True
+            if successor and successor.maker and pointer.temporary:
+                successor = None  # captures hand one another their temporaries
+            if successor and is_checked and successor.made[1:3] == lost.made[1:3]:  # the same address and size
                 self._follow(pointer, successor)
             elif self._reported.get(key := (executable.number, lost)) not in (True, bool(successor)):
                 self._reported[key] = bool(successor)
                 self._report(executable, launch, pointer, lost, successor)
 
-    def _takes_its_place(self, lost: Block, successor: Block, replay: raw.Call) -> bool:
-        same = (lost.made.address, lost.made.size) == (successor.made.address, successor.made.size)
-        files = (frame.file for frame in self._stacks.python(replay.python))
-        return same and any(part in file for file in files for part in _CHECKING_REPLAYERS)
-
     def _follow(self, pointer: Pointer, successor: Block) -> None:
-        pointer.block = successor
+        pointer.block, successor.is_pointed_at = successor, True
         if pointer.segment and pointer.segment.freed:
             pointer.segment = None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from workbench.analysis.reduce import raw
+from workbench.analysis.reduce import raw, verification
 from workbench.analysis.reduce.captures import Captures
 from workbench.analysis.reduce.failures import Failures, Raised
 from workbench.analysis.reduce.graphs import Executable, Graphs
@@ -15,6 +15,7 @@ from workbench.analysis.reduce.raw import Action
 from workbench.analysis.reduce.recaptures import OnDemand
 from workbench.analysis.reduce.rows import Rows, kind_of
 from workbench.analysis.reduce.stacks import Frame, Locator, Stacks
+from workbench.analysis.reduce.surroundings import Surroundings
 from workbench.analysis.reduce.windows import Windows
 from workbench.analysis.words import listing, process_name
 from workbench.records.events import Emit, Event, GraphsSkipped, GraphUse, Limit, Process
@@ -34,12 +35,15 @@ class _Note(msgspec.Struct):
 
     raised: Raised | None = None
     uncaught: Raised | None = None
+    ended_thread: Raised | None = None
     skipped: _Skipped | None = None
     pools: list[list[int]] | None = None
     former_pools: list[list[int]] = []
     torch_segments: list[int] = []
     rank: int | None = None
     versions: dict[str, str] = {}
+    verify: verification.Note | None = None
+    unverifiable: str = ""
     fault: str = ""
 
 
@@ -59,14 +63,16 @@ class ProcessReducer:
         self._memory = memory = Memory(stacks)
         self._graphs = graphs = Graphs(emit, stacks, memory, next_graph)
         self._failures, self._pointers = Failures(emit, stacks, watched=watched), DeadPointers(emit, stacks, memory)
-        self.captures = Captures(emit, stacks, memory, graphs, self._failures)
+        self._surroundings = Surroundings(emit, stacks, memory, graphs)
+        self.captures = Captures(emit, stacks, memory, graphs, self._failures, self._surroundings)
         self.rows, self._on_demand = Rows(emit, stacks, graphs.place), OnDemand(stacks)
+        self._verification = verification.Verification(emit, stacks, memory, graphs, self._surroundings)
         self._windows = Windows(self._emit_window)
         self._bodies: dict[int, raw.Bodies] = {}  # by thread, until its call
         self._uses: dict[int, GraphUse] = {}
         self._first_ns = self._last_ns = 0
         self._start = raw.Start(0, 0, 0, 0, b"")
-        self._fault = ""
+        self._fault, self._is_unverifiable = "", False
         self.about: Process | None = None
         self.uncaught: Raised | None = None
         self.versions: dict[str, str] = {}
@@ -93,6 +99,7 @@ class ProcessReducer:
                 self._first_ns, self._last_ns = self._first_ns or record.time_ns, record.time_ns
                 self._windows.take(record)
                 self.rows.end_window()
+                self._surroundings.restart()
             case raw.Tally() if record.handle in self._graphs.executables:
                 self._graphs.executables[record.handle].replays = record.replays
             case raw.Note():
@@ -137,6 +144,8 @@ class ProcessReducer:
         doomed = self._graphs.executables.get(call.handle) if call.action == Action.DESTROY_EXEC else None
         self.captures.other(call, doomed.made if doomed else None)
         self._failures.hear(call)
+        if self._watched and call.on_timeline and not (call.result or nodes):
+            self._surround(call)
         if call.action == Action.GRAPH_LAUNCH and not nodes:
             self._replay(call)
         elif call.action <= Action.GRAPH_LAUNCH:
@@ -146,9 +155,21 @@ class ProcessReducer:
         elif call.action in (Action.BEGIN_CAPTURE, Action.END_CAPTURE):
             is_end = call.action == Action.END_CAPTURE
             number = self.captures.end(call) if is_end else 0 if call.result else self.captures.begin(call)
+            self._verification.capture_ended(call.thread, number if is_end else 0)
             self.rows.add_call(call, kind_of(call) if number else CallKind.OTHER, number)
         elif not call.result:
             self._edit_graph(call, nodes)
+
+    def _surround(self, call: raw.Call) -> None:
+        """Work that drops out of a capture is a finding of its own."""
+        if call.action in (Action.SYNC, Action.ORDER):
+            self._surroundings.hear_order(call)
+        elif self.captures.is_open:
+            pass
+        elif call.action < Action.GRAPH_LAUNCH:
+            self._surroundings.hear_work(call)
+        elif call.action == Action.GRAPH_LAUNCH and call.handle in self._graphs.executables:
+            self._surroundings.hear_replay(self._graphs.executables[call.handle], call)
 
     def _work(self, call: raw.Call, nodes: list[int]) -> None:
         if not call.result:
@@ -172,6 +193,7 @@ class ProcessReducer:
             self._count(old := self._graphs.executables.pop(call.handle))
             self._on_demand.destroyed(old)
         if call.action == Action.INSTANTIATE:
+            self._surroundings.forget_writes()
             self._on_demand.made(executable := self._graphs.instantiate(call))
             self.rows.add_call(call, CallKind.INSTANTIATE, executable.number)
         elif call.action == Action.SET_NODE:
@@ -194,8 +216,16 @@ class ProcessReducer:
         if skipped := note.skipped:
             site, process = self.stacks.site_of(skipped.stack), self.about.number if self.about else 0
             self._emit(GraphsSkipped(skipped.reason, site, skipped.partly, process))
+        if note.verify:
+            self._verification.take(thread, note.verify)
+        if note.unverifiable and not self._is_unverifiable:
+            self._is_unverifiable = True
+            self._emit(Limit(f"Replays cannot be compared in process {self._start.pid}: {note.unverifiable}."))
         if note.pools is not None:
             self._memory.note_pools(note.pools, note.former_pools)
+            self.captures.settle(thread)
+        if note.ended_thread:
+            self._failures.note_fatal(note.ended_thread)
         if note.rank is not None:
             self._start = self._start._replace(has_rank=True, rank=note.rank)
             if self.about and self.about.rank != note.rank:
@@ -213,7 +243,8 @@ class ProcessReducer:
         self.about = Process(
             number, start.pid, start.rank if start.has_rank else None, command if self._watched else None
         )
-        for part in (self._graphs, self._failures, self._pointers, self.captures, self.rows, self._windows):
+        parts = self._graphs, self._failures, self._pointers, self.captures, self.rows, self._windows
+        for part in (*parts, self._surroundings, self._verification):
             part.process = number
         self._emit(self.about)
 

@@ -36,7 +36,7 @@ class Action(IntEnum):
     END_CAPTURE = 5
     INSTANTIATE = 6
     SYNC = 7
-    ORDER = 8  # an event is recorded or waited for
+    ORDER = 8  # an event is recorded or waited for, or it or a stream is found to have finished
     SET_NODE = 9  # a node is added to a graph, or given other arguments
     SET_EXEC_NODE = 10
     UPDATE_EXEC = 11
@@ -101,6 +101,7 @@ class Call(NamedTuple):
     other_python: int  # the stack of the thread that was capturing, or that backward's thread works for
     symbol: int
     stream: int
+    is_blocking: int  # whether that stream and the legacy default stream wait for each other
     handle: int  # of an executable graph or an event
     graph: int
     node: int

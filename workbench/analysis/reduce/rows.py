@@ -16,6 +16,7 @@ _DIRECTIONS = ("", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD
 _MEMORY = dict(enumerate(("Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"), 1))
 _COPIED = ("kind", "start_ns", "end_ns", "device", "stream", "correlation", "bytes", "grid", "block")
 _REPLAYED = np.dtype([(name, "<u8") for name in ("graph", "start_ns", "correlation")])
+_MOST_CAPTURED = 500_000  # launches that have rows. A program may capture again at every step
 _RECENT = 20_000
 _RANGE_COLUMNS = ("kind", "name", "start_ns", "end_ns", "thread", "process")
 _CALL_COLUMNS = (*_RANGE_COLUMNS[:5], "correlation", "site", "kernel", "graph", "prologue", "result", "process")
@@ -39,11 +40,14 @@ class Rows:
         self._prologues: dict[int, list[raw.Call]] = defaultdict(list)  # by thread, until the graph launch
         self._installed: dict[str, list[int]] = defaultdict(list)
         self.names = Names()
-        self.process = self.replays = 0
+        self.process = self.replays = self._captured = 0
 
     def add_work(self, call: raw.Call, *, captured: bool) -> None:
         """User code launches the same fill kernel as the prologue does, so the stack tells them apart, not the name."""
         frames = self._stacks.python(call.python)
+        self._captured += captured
+        if captured and self._captured > _MOST_CAPTURED:
+            return
         if not captured and frames and frames[0].function == "replay" and frames[0].file.endswith("cuda/graphs.py"):
             self._prologues[call.thread].append(call)
         else:

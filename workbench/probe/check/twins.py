@@ -96,6 +96,8 @@ class Twin:
                 if with_reference:
                     history.expected.append(self._expect())
                 history.steps.append(self.step(_span(timeline, step)))
+            if timeline:
+                timeline[0].flush()
             history.state, history.state_names = checkpoint.changes(), set(checkpoint.copies)
             history.rebound = checkpoint.rebound()
             history.moving = changed_values(checkpoint.host_values, checkpoint.state.host_values())

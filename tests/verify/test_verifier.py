@@ -1,0 +1,375 @@
+"""Replay against eager in unchanged code, on a graph of CPU operators. Each program is in a style of its own."""
+
+import contextlib
+import gc
+import itertools
+import linecache
+import logging
+import random
+import threading
+import weakref
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from tests.verify import stand_in
+from tests.verify.stand_in import Graph, Link
+from workbench.probe.verify import misuse, verifier
+
+
+@pytest.fixture(autouse=True)
+def _stand_in_is_plumbing(monkeypatch):
+    monkeypatch.setattr(verifier, "_PLUMBING", (*verifier._PLUMBING, stand_in.__file__))
+    monkeypatch.setattr(misuse, "is_users_file", lambda file: file == __file__)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def link():
+    return Link()
+
+
+def mismatch(link):
+    (found,) = link.all("mismatch")
+    if found.get("place"):
+        assert linecache.getline(*found["place"][:2]).rstrip().endswith("# fault")
+    return found
+
+
+def assert_agrees(link, replays):
+    assert (link.all("mismatch"), link.all("reason"), link.all("misuse")) == ([], [], [])
+    assert link.all("compared") == replays
+
+
+def train(link, rate, steps=10):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 1))
+    optimizer, x, graph = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9), torch.randn(6, 8), Graph(link)
+    model(x).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    with graph:
+        loss = model(x).square().mean()
+        loss.backward()
+        optimizer.step()  # fault
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = rate(step)
+        x.normal_()
+        graph.replay()
+    return [loss.item(), *(each.tolist() for each in model.state_dict().values()), torch.rand(1).item()]
+
+
+def test_training_is_compared_at_growing_intervals_and_is_not_disturbed(link, monkeypatch):
+    verified = train(link, lambda _: 0.1, 130)
+    assert_agrees(link, [1, 2, 3, 8, 32, 128])
+    monkeypatch.setattr(verifier.Verifier, "replay", lambda _, subject, launch: launch())
+    assert verified == train(Link(), lambda _: 0.1, 130)
+
+
+def test_a_late_and_slight_change_of_rate_is_caught_at_once_and_explained(link, monkeypatch):
+    verified = train(link, lambda step: 0.1 if step < 20 else 0.0999, 25)
+    found = mismatch(link)
+    assert (found["replay"], found["cause"], found["before"], found["after"]) == (21, "value", "0.1", "0.0999")
+    assert found["variable"] == "optimizer.param_groups[0]['lr']" and found["place"]
+    monkeypatch.setattr(verifier.Verifier, "replay", lambda _, subject, launch: launch())
+    assert verified == train(Link(), lambda _: 0.1, 25)
+
+
+def test_a_module_level_script_with_a_moving_slice(link, tmp_path):
+    (path := tmp_path / "script.py").write_text(
+        "def window(start):\n    return keys[start : start + 4].sum(0)  # fault\n"
+        "start = 0\nwith graph:\n    total = window(start)\nkept = total\n"
+        "for step in range(20):\n    start = step // 12\n    graph.replay()\n"
+    )
+    exec(compile(path.read_text(), path, "exec"), space := {"graph": Graph(link), "keys": torch.randn(9, 3)})
+    assert (mismatch(link)["variable"], mismatch(link)["replay"]) == ("start", 13)
+    assert space["total"] is space["kept"] and space["start"] == 1
+
+
+class Filter:
+    def __init__(self, level):
+        self.level = level
+
+    def __call__(self, x):
+        self.level = 0.5 * self.level + x  # fault
+        return self.level * 2
+
+
+@pytest.mark.parametrize("copies_back", [False, True])
+def test_state_that_is_replaced_is_a_fault_unless_the_program_copies_it_back(link, copies_back):
+    first, x, graph = torch.zeros(8), torch.randn(8), Graph(link)
+    smooth = Filter(first)
+    with graph:
+        y = smooth(x)
+    for step in range(9):
+        x.normal_()
+        graph.replay()
+        if copies_back:
+            first.copy_(smooth.level if step != 6 else y)
+    if copies_back:
+        assert_agrees(link, [1, 2, 3, 8])
+    else:
+        assert (mismatch(link)["cause"], mismatch(link)["variable"]) == ("state", "smooth.level")
+        assert mismatch(link)["place"]
+
+
+@pytest.mark.parametrize("fills", [False, True])
+def test_a_name_for_a_new_tensor_is_a_fault_unless_the_old_one_is_filled(link, fills):
+    static = x = torch.randn(8)
+    with Graph(link) as graph:
+        y = x.sin()  # fault
+    for x in torch.randn(3, 8):
+        if fills:
+            static.copy_(x)
+        graph.replay()
+    if fills:
+        assert_agrees(link, [1, 2, 3])
+        assert torch.equal(y, x.sin())
+    else:
+        assert (mismatch(link)["cause"], mismatch(link)["variable"]) == ("input", "x")
+
+
+def test_buckets_keep_their_loop_variables_and_attributes(link):
+    runner, graphs, outputs = SimpleNamespace(x=torch.randn(8, 4), rows=0), {}, []
+    for size in (8, 4, 2):
+        runner.rows, scale = size, size / 2
+        with Graph(link) as graphs[size]:
+            outputs.append(runner.x[: runner.rows] * scale)
+    for size in (2, 8, 4, 8):
+        runner.x.normal_()
+        graphs[size].replay()
+    assert_agrees(link, [1, 1, 1, 2])
+
+
+def test_an_argument_of_a_later_call_that_the_graph_has_frozen(link):
+    cache = {}
+
+    def denoise(x, time):
+        if not cache:
+            static, graph = x.clone(), Graph(link)
+            graph.capture_begin()
+            try:
+                out = static * time  # fault
+            finally:
+                graph.capture_end()
+            cache.update(static=static, graph=graph, out=out)
+        cache["static"].copy_(x)
+        cache["graph"].replay()
+
+    for time in (1.0, 0.9):
+        denoise(torch.randn(8), time)
+    assert (mismatch(link)["variable"], mismatch(link)["after"]) == ("time", "0.9")
+
+
+def test_a_context_manager_a_return_a_chain_and_a_comprehension(link):
+    @contextlib.contextmanager
+    def capturing(graph):
+        with graph:
+            yield
+
+    def capture(graph, layers, x):
+        with capturing(graph), torch.no_grad():
+            for layer in layers:
+                x = layer(x)
+            return {"parts": [x * factor for factor in (1, 2)]}
+
+    layers, x, graph = [nn.Linear(4, 4), nn.Tanh()], torch.randn(2, 4), Graph(link)
+    result = capture(graph, layers, x)
+    for _ in range(3):
+        x.normal_()
+        graph.replay()
+    assert_agrees(link, [1, 2, 3])
+    assert torch.equal(result["parts"][1], layers[1](layers[0](x)) * 2)
+
+
+def test_a_setting_that_held_only_round_the_capture_is_meant(link):
+    options, x = SimpleNamespace(factor=1), torch.randn(4)
+
+    @contextlib.contextmanager
+    def doubled():
+        options.factor = 2
+        yield
+        options.factor = 1
+
+    with doubled(), Graph(link) as graph:
+        y = x * options.factor
+    graph.replay()
+    assert_agrees(link, [1])
+    assert torch.equal(y, x * 2) and options.factor == 1
+
+
+def test_prints_logs_counters_and_host_random_numbers_are_undone(link, capsys, caplog):
+    seen, x = SimpleNamespace(calls=0, history=[]), torch.randn(4)
+
+    def step():
+        print("stepping")
+        logging.warning("stepping")
+        seen.calls += 1
+        seen.history.append(random.random())
+        return x + 1
+
+    with Graph(link) as graph:
+        y = step()
+    state = random.getstate()
+    for _ in range(3):
+        graph.replay()
+    assert_agrees(link, [1, 2, 3])
+    assert (seen.calls, len(seen.history), random.getstate()) == (1, 1, state) and torch.equal(y, x + 1)
+    assert (capsys.readouterr().out, len(caplog.records)) == ("stepping\n", 1)
+
+
+def test_a_host_random_number_is_a_mismatch(link):
+    x = torch.randn(8)
+    random.seed(0)
+    with Graph(link) as graph:
+        _kept = x * random.random()
+    graph.replay()
+    assert mismatch(link)["cause"] == ""
+
+
+def test_entries_that_are_never_written_are_not_compared(link):
+    x = torch.randn(4)
+    with Graph(link) as graph:
+        padded = torch.empty(64)
+        padded[:4] = x
+    launch = graph._launch
+    graph._launch = lambda: (launch(), padded[4:].fill_(7))
+    graph.replay()
+    assert_agrees(link, [1])
+
+
+def test_what_could_not_be_undone_is_not_run_again(link, tmp_path):
+    x, ticks = torch.randn(4), itertools.count()
+    with Graph(link) as counting:
+        _kept = x + next(ticks)
+    with Graph(link) as writing, open(tmp_path / "log", "a") as file:
+        file.write("once")
+    link.kernels = "ncclDevKernel_AllReduce_Sum_f32"
+    with Graph(link) as talking:
+        x.add_(1)
+    for graph in (counting, writing, talking):
+        graph.replay()
+    assert [reason.split(",")[0] for reason in link.all("reason")] == [
+        "it can reach the iterator ticks",
+        "its code writes to a file",
+        "it talks to other ranks",
+    ]
+    assert (link.all("compared"), next(ticks), (tmp_path / "log").read_text()) == ([], 1, "once")
+
+
+def test_code_that_raises_when_run_again_is_undone_and_not_compared(link):
+    total, once = torch.zeros(4), [1]
+    with Graph(link) as graph:
+        total.add_(1)
+        total.add_(once.pop())
+    for _ in range(2):
+        graph.replay()
+    assert "IndexError" in link.all("reason")[-1] and total.tolist() == [4] * 4
+
+
+def test_with_no_room_for_a_snapshot_the_replay_still_runs(link, monkeypatch):
+    monkeypatch.setattr("workbench.graphs.state.snapshot._HOST_ROOM_BYTES", 8)
+    total = torch.zeros(64)
+    with Graph(link) as graph:
+        total.add_(1)
+    graph.replay()
+    assert "no room" in link.all("reason")[0] and total.sum() == 64
+
+
+def test_what_another_thread_changes_meanwhile_is_kept(link):
+    shared, x, asked, done = (
+        SimpleNamespace(requests=[], staged=torch.zeros(4)),
+        torch.randn(4),
+        *(threading.Semaphore(0) for _ in "ab"),
+    )
+
+    def serve():
+        for _ in range(2):
+            asked.acquire()
+            shared.requests.append(1)
+            shared.staged.add_(1)
+            done.release()
+
+    def step():
+        asked.release()
+        done.acquire()
+        return x * bool(shared)
+
+    (thread := threading.Thread(target=serve, daemon=True)).start()
+    with Graph(link) as graph:
+        _kept = step()
+    graph.replay()
+    thread.join()
+    assert_agrees(link, [1])
+    assert (shared.requests, shared.staged.tolist()) == ([1, 1], [2] * 4)
+
+
+def test_nothing_is_kept_alive_and_what_only_we_hold_is_reported_freed(link):
+    class Runner:
+        def capture(self):
+            self.graph, self.x = Graph(link), torch.randn(4)
+            temporary, metadata = torch.randn(4), SimpleNamespace(slots=[torch.randn(4)], shared=self.x)
+            with self.graph:
+                self.y = self.x + bool(metadata.slots) + len([temporary])
+            return weakref.ref(temporary), metadata.slots[0].data_ptr()
+
+    gc.disable()
+    try:
+        temporary, address = (runner := Runner()).capture()
+        runner.graph.replay()
+        assert (temporary(), link.released) == (None, [address])
+        alive = weakref.ref(runner)
+        del runner
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("clones", [False, True])
+def test_outputs_that_are_collected_without_a_clone(link, clones):
+    x, collected = torch.randn(4), []
+    with Graph(link) as graph:
+        y = x * 2
+    for _ in range(5):
+        graph.replay()
+        collected.append(y.clone() if clones else y[0])
+    assert [each["kind"] for each in link.all("misuse")] == ["kept-output"] * (not clones)
+
+
+@pytest.mark.parametrize("copied", [1, 2])
+def test_an_argument_that_is_not_copied_in(link, copied):
+    statics, graph = [], Graph(link)
+
+    def call(a, b):
+        if not statics:
+            statics.extend([a.clone(), b.clone()])
+            with graph:
+                statics.append(statics[0] + statics[1])
+        for static, argument in zip(statics, (a, b)[:copied], strict=False):
+            static.copy_(argument)
+        graph.replay()
+
+    for _ in range(3):
+        call(*torch.randn(2, 16))
+    assert [(each["name"], each["other"]) for each in link.all("misuse")] == [("statics[1]", "b")] * (copied == 1)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(["replay", "fill", "scale", "append", "unread"]), max_size=12))
+def test_a_mismatch_is_reported_exactly_when_a_value_that_was_read_has_changed(actions):
+    link, x, options = Link(), torch.randn(8), SimpleNamespace(scale=2.0, shifts=[1], unread=0)
+    with Graph(link) as graph:
+        _kept = x * options.scale + sum(options.shifts)  # fault
+    is_stale = was_wrong = False
+    for action in ["replay"] * 3 + actions:
+        is_stale |= action in ("scale", "append")
+        was_wrong |= is_stale and action == "replay"
+        options.scale += action == "scale"
+        options.unread += action == "unread"
+        options.shifts += [1] * (action == "append")
+        {"replay": graph.replay, "fill": x.normal_}.get(action, bool)()
+    assert bool(link.all("mismatch")) == was_wrong

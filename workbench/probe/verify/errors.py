@@ -1,0 +1,5 @@
+"""Why a graph is not compared. That is never an error of the program's."""
+
+
+class NotCompared(Exception):
+    """Its text completes "It was not compared, since …"."""
