@@ -87,6 +87,6 @@ def test_a_long_table_opens_whole_and_is_sorted_by_its_numbers():
     run_id = _ids("regions_blocks")[1]
     app = open_page(links.REGIONS, run=run_id)
     assert not app.dataframe
-    app.session_state[f"fold-{run_id}-6"] = True
+    app.session_state[next(each.key for each in app.expander if each.label == "Each operator")] = True
     (operators,) = rerun(app).dataframe
     assert (len(operators.value), operators.value["Live"].dtype.kind) == (144, "i")
