@@ -64,7 +64,7 @@ def piecewise_steps(profile: Profile) -> pd.DataFrame | None:
 
 
 def readable(profile: Profile) -> tuple[int, int] | None:
-    """The typical step, if there is one and it is small enough, or shows ranks side by side; else the busiest stretch."""
+    """The typical step, if it is small enough or shows ranks side by side; else the busiest stretch."""
     ops = profile.recording.ops
     if profile.has_steps:
         at, _ = profile.main.positions(np.array([profile.main.typical]))
