@@ -88,8 +88,8 @@ def edited(tmp_path):
     return edit
 
 
-def marked_finding(done, code, file):
-    assert done.summary.verdict == "unsound"
+def marked_finding(done, code, file, verdict="unsound"):
+    assert done.summary.verdict == verdict
     (finding,) = (finding for finding in done.summary.findings if finding.code == code)
     assert Path(finding.file).name == file
     assert Path(finding.file).read_text().splitlines()[finding.line - 1].endswith("// fault")
@@ -118,10 +118,10 @@ def test_a_cuda_extension_whose_last_statement_has_no_stream_is_unsound_at_its_l
     assert "getCurrentCUDAStream" in dropped.fix
 
 
-def test_a_cuda_solution_that_waits_for_its_stream_is_unsound_at_that_line(run, edited):
+def test_a_cuda_solution_that_waits_for_its_stream_is_uncapturable_at_that_line(run, edited):
     wait = "scale);\n}", "scale);\n  cudaStreamSynchronize(stream);  // fault\n}"
 
-    marked_finding(run(edited("cuda_with_stream", wait)), "host-sync", "kernel.cu")
+    marked_finding(run(edited("cuda_with_stream", wait)), "host-sync", "kernel.cu", "uncapturable")
 
 
 def test_a_cuda_solution_may_call_cublas_and_the_driver(run, edited):

@@ -59,6 +59,8 @@ def _failures(recording: Recording, errors: list[CaptureError]) -> Iterator[Find
 
     graphs = {0, *(error.graph for error in errors if error.destroyed is None)}
     readbacks = {each.site: each for each in reversed(recording.all(Readback)) if each.graph in graphs}
+    if 0 in readbacks and any(recording.is_native(site) for site in readbacks):
+        del readbacks[0]  # the same wait in an eager call, where an extension's lines are not read
     for readback in reversed(readbacks.values()):
         stopped = [error for error in errors if error.site == readback.site]
         seen = f"Capture stopped here: {stopped[0].message}" if stopped else "Seen in an eager call of the step."

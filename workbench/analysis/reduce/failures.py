@@ -68,7 +68,9 @@ class Failures:
             attempt.destroyed = attempt.destroyed or (call, old_graph)
         if call.result and call.action != Action.END_CAPTURE:
             attempt.refused = self._reading(call) if call.action == Action.SYNC else call
-            attempt.refused_site = self._stacks.extension_site(call) or self._stacks.any_site(attempt.refused)
+            # Python's line comes first, since eager calls show the same wait at that one.
+            own = self._stacks.site(attempt.refused) or self._stacks.extension_site(call)
+            attempt.refused_site = own or self._stacks.any_site(attempt.refused)
             function = self._stacks.text(attempt.refused.function)
             if call.action == Action.SYNC or (call.action == Action.COPY and "Async" not in function):
                 self._emit(Readback(attempt.refused_site, function, attempt.number))

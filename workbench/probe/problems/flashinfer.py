@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from workbench.catalogue.flashinfer import TOLERANCE, SolutionSet, read_solution
 from workbench.probe.check.inputs import fresh
@@ -40,6 +41,7 @@ def from_solution(path: Path, params: Mapping[str, Value], seed: int, emit: Emit
         data = _Data(found, workload)
         step = reference = data.returning(_entry(references.load, "reference.py::run"), strict=False)
         if load:
+            styles: dict[bool | None, Callable[..., _Step]]
             styles = {True: data.passing, False: data.returning, None: data.in_either_style}
             step = styles[solution.spec.destination_passing_style](_entry(load, solution.spec.entry_point))
         seed_all(seed)
@@ -199,7 +201,7 @@ def _values(result: Any, names: list[str]) -> list[Any]:
     else:
         values = list(result) if isinstance(result, Sequence) else [result]
     return [
-        torch.from_dlpack(value) if hasattr(value, "__dlpack__") and not isinstance(value, torch.Tensor) else value
+        from_dlpack(value) if hasattr(value, "__dlpack__") and not isinstance(value, torch.Tensor) else value
         for value in values
     ]
 
