@@ -27,7 +27,8 @@ class HostSnapshot:
         containers = reach.of_type(dict | list | set | collections.deque)
         attributes = (getattr(value, "__dict__", None) for value in reach.objects.values() if _is_instance(value))
         containers += [own for own in attributes if isinstance(own, dict)]
-        containers += [module._buffers for module in reach.of_type(torch.nn.Module)]
+        buffers = (module._buffers for module in reach.of_type(torch.nn.Module))
+        containers += [own for own in buffers if isinstance(own, dict)]  # TorchScript keeps its own in C++
         self._containers = [(each, _contents(each)) for each in containers]
         self._undo = [_keeper(value) for value in (random.random.__self__, *reach.objects.values())]  # type: ignore[attr-defined]
         if numpy := sys.modules.get("numpy.random"):
