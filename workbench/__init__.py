@@ -4,6 +4,7 @@ These names load on first use, so that importing the package costs nothing and n
 """
 
 import importlib
+import random
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,11 +37,20 @@ __all__ = [name for names in _HOMES.values() for name in names]
 
 def __getattr__(name: str) -> Any:
     if name in ("graphs", "testing"):
-        return importlib.import_module(f"workbench.{name}")
+        return _imported(name)
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"workbench.{home}"), name)
+            return getattr(_imported(home), name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def _imported(module: str) -> Any:
+    """rich draws from `random` as it is imported, which would move a seeded program's numbers."""
+    state = random.getstate()
+    try:
+        return importlib.import_module(f"workbench.{module}")
+    finally:
+        random.setstate(state)
 
 
 def __dir__() -> list[str]:

@@ -71,6 +71,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
 }
 CUresult cuMemFree_v2(CUdeviceptr address) { CALL(cuMemFree_v2, , address); }
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+  is_spoilt = 0;
   CALL(cuStreamBeginCapture_v2, capturing[(size_t)stream] = calloc(1, sizeof(struct graph)), stream, mode);
 }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {

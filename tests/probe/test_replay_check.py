@@ -191,7 +191,7 @@ def test_host_state_with_no_effect_is_only_mentioned():
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (lambda: (lambda at: at * 2, (torch.arange(4),)), "No input could be varied"),
+        (lambda: (lambda on: on * 2, (torch.ones(4, dtype=torch.bool),)), "No input could be varied"),
         (lambda: (lambda x: x.min().sqrt(), (torch.zeros(64),)), "NaN or infinite"),
         (lambda: (lambda x: ((-x.abs() - 1).log(), len(x)), (torch.randn(8),)), "NaN or infinite"),
         (lambda: (lambda x: None, (torch.randn(4),)), "nothing to compare"),
@@ -372,7 +372,7 @@ def test_integers_may_differ_by_a_stated_atol(stated, verdict):
 
 
 @pytest.mark.parametrize(
-    ("length", "name"), [(5, "input[1]"), (torch.tensor(5), "input[1]"), ({"length": 5}, "input[1]['length']")]
+    ("length", "name"), [(5, "input[1]"), (torch.tensor(True), "input[1]"), ({"length": 5}, "input[1]['length']")]
 )
 def test_the_verdict_names_an_input_that_could_not_be_varied(length, name):
     def step(x, length):

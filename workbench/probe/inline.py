@@ -2,31 +2,58 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
 from workbench.records.config import Config
 from workbench.records.errors import NoGpu
 from workbench.records.events import Emit, Intent
+from workbench.records.workload import Workload
 
 try:
     import torch
 except ImportError as error:
     raise NoGpu("A check in this process needs torch and a GPU. Run `workbench doctor`.") from error
 
-from workbench.probe.check.inputs import own_randomness
-from workbench.probe.loading import from_function
-from workbench.probe.sites import Sites
+from workbench.probe.borrowing import borrowed
+from workbench.probe.check.inputs import input_tensors, own_randomness
+from workbench.probe.loading import from_function, is_workload, of_call, with_input_tuple
+from workbench.probe.sites import Sites, is_users
 from workbench.probe.tasks import audit, observing
 
 
-def check_here(build: Callable[..., Any], params: Mapping[str, Any], config: Config, emit: Emit) -> None:
-    builder, code = from_function(build, params, config.seed), getattr(inspect.unwrap(build), "__code__", None)
+def check_here(subject: Any, args: Sequence[Any], kwargs: Mapping[str, Any], config: Config, emit: Emit) -> None:
+    """`subject` is a Workload, a callable that takes these inputs, or a build function that takes these parameters."""
     if torch.cuda.is_available():
         torch.cuda.init()
-    with own_randomness():
-        audit(builder, config, emit, code.co_filename if code else "")
+    with own_randomness(), contextlib.ExitStack() as stack:
+        if isinstance(subject, Workload):
+            builder = stack.enter_context(borrowed(with_input_tuple(subject, "Workload"), config.seed))
+        elif _is_step(subject, args, kwargs):
+            builder = stack.enter_context(borrowed(of_call(subject, args, kwargs), config.seed))
+        else:
+            builder = from_function(subject, kwargs, config.seed)
+        audit(builder, config, emit, _own_file(subject.step if isinstance(subject, Workload) else subject))
+
+
+def _is_step(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """A build function takes keywords alone, but so may a step. Then only what a call returns can tell."""
+    if args or isinstance(function, torch.nn.Module):
+        return True
+    has_tensors = bool(input_tensors(list(kwargs.values())))
+    if not has_tensors and "build" in getattr(function, "__name__", ""):
+        return False
+    try:
+        with borrowed(trial := of_call(function, args, kwargs), 0):
+            return not is_workload(trial.step(*trial.inputs))
+    except Exception:  # the check meets it again, unless the cause is that there is no GPU, which it then says
+        return has_tensors
+
+
+def _own_file(function: Any) -> str:
+    code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
+    return code.co_filename if code and is_users(code.co_filename) else ""
 
 
 @contextlib.contextmanager

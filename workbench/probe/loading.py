@@ -5,7 +5,7 @@ import inspect
 import random
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,11 +73,32 @@ def _lies_beside(name: str, folder: Path) -> bool:
     return file.endswith(".py") and (file == f"{top}.py" or file.startswith(f"{top}/")) and top.name != "workbench"
 
 
+def of_call(self: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Workload:
+    """Keywords are the last input, as a dict. Findings name the callable's state after its variable here, `self`."""
+    inputs = tuple(map(_cut_from_autograd, args))
+    if not kwargs:
+        return Workload(self, inputs)
+    keywords = {key: _cut_from_autograd(value) for key, value in kwargs.items()}
+    return Workload(lambda *given: self(*given[:-1], **given[-1]), (*inputs, keywords))
+
+
+def _cut_from_autograd(value: Any) -> Any:
+    """A backward in the step must not run on into the graph that made its input."""
+    return value.detach().requires_grad_() if isinstance(value, torch.Tensor) and value.grad_fn else value
+
+
+def is_workload(built: Any) -> bool:
+    is_pair = isinstance(built, tuple | list) and len(built) == 2
+    return callable(built[0] if is_pair else built.step if isinstance(built, Workload) else None)
+
+
 def as_workload(built: Any, origin: str) -> Workload:
-    if isinstance(built, tuple | list) and len(built) == 2:
-        built = Workload(*built)
-    if not isinstance(built, Workload) or not callable(built.step):
+    if not is_workload(built):
         raise BadInput(f"{origin}() must return (step, inputs) or a Workload, with a callable step; got {built!r:.80}.")
+    return with_input_tuple(built if isinstance(built, Workload) else Workload(*built), origin)
+
+
+def with_input_tuple(built: Workload, origin: str) -> Workload:
     if isinstance(built.inputs, torch.Tensor):
         return Workload(**{**vars(built), "inputs": (built.inputs,)})
     if not isinstance(built.inputs, tuple | list):

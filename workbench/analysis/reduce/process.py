@@ -118,6 +118,14 @@ class ProcessReducer:
         elif isinstance(record, raw.Lost):
             self.lost += record.records
 
+    def settle_failures(self, *, has_raised: bool) -> None:
+        """A part of the program, such as a test, has ended. It handled its failed captures unless it raised."""
+        self._failures.close(int(has_raised), None)
+
+    @property
+    def holds_graphs(self) -> bool:
+        return bool(self._graphs.executables)
+
     def close(self, header: raw.Header) -> None:
         self.rows.write()
         if self.uncaught:

@@ -12,6 +12,8 @@ from workbench.graphs.state.compare import Tolerances
 from workbench.probe.check import poison, survey
 from workbench.probe.check.differences import against_reference, compare, moves, narrowest, tolerances
 from workbench.probe.check.explain import Explainer
+from workbench.probe.check.inputs import Shift
+from workbench.probe.check.integers import valid_shifts
 from workbench.probe.check.twins import History, Twin
 from workbench.probe.check.values import gpu_failed
 from workbench.probe.loading import Builder
@@ -45,6 +47,7 @@ class ReplayCheck:
         self._poisoned: dict[str, torch.Tensor] = {}
         self._narrowest = ""
         self._differed = False
+        self._shifts: list[Shift] = []
 
     def run(self) -> None:
         with contextlib.suppress(_Stop):
@@ -63,12 +66,21 @@ class ReplayCheck:
     def _twin(self) -> Twin:
         started = time.monotonic()
         twin = Twin(self._builder, self._config.seed)
-        self._build_s = time.monotonic() - started
+        self._build_s, twin.inputs.shifts = time.monotonic() - started, self._shifts
         return twin
+
+    def _first_twin(self) -> Twin:
+        twin = self._twin()
+        if not (self._mode and twin.inputs.unshuffled(twin.device)):
+            return twin
+        self._emit(Stage("Finding other valid integers"))
+        with twin:
+            self._shifts = valid_shifts(twin, self._observer)
+        return self._twin()
 
     def _first_eager(self) -> History:
         self._emit(Stage("Building the eager twin"))
-        with self._twin() as twin:
+        with self._first_twin() as twin:
             self._stated, self._of_reference = tolerances(twin.workload), tolerances(twin.workload, of_reference=True)
             referenced = twin.workload.reference is not None
             self._emit(Stage("Stepping eagerly"))

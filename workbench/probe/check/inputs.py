@@ -3,7 +3,7 @@
 import contextlib
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,10 +15,20 @@ from workbench.probe.loading import seed_all
 from workbench.records.errors import BadInput
 from workbench.records.workload import Workload
 
+_STATE = (torch.nn.Module, torch.optim.Optimizer)
+
+
+class Shift(NamedTuple):
+    """A valid change to an integer input."""
+
+    name: str
+    by: int
+
 
 class Inputs:
     def __init__(self, workload: Workload, seed: int) -> None:
         self._sampler, self._seed = workload.sampler, seed
+        self.shifts: Sequence[Shift] = ()  # one for each step, in turn
         self.tensors = input_tensors(workload.inputs)
         self._examples = {name: writable(tensor).clone() for name, tensor in self.tensors.items()}
         self.varied: set[str] = set()
@@ -35,6 +45,14 @@ class Inputs:
             if name not in self.varied and not same_bits(writable(self.tensors[name]), self._examples[name]):
                 self.varied.add(name)
 
+    def unshuffled(self, device: str) -> list[str]:
+        """The integers that only a shift can vary. Masks, ranges and offsets count only if there is nothing else."""
+        given = {name: example for name, example in self._examples.items() if example.numel() and not self._sampler}
+        kept = {name: each for name, each in given.items() if each.device.type == device and _is_ordered(each)}
+        if len(kept) == len(given):
+            return list(kept)
+        return [name for name, each in kept.items() if each.numel() == 1 or 1 < each.long().min() == each.long().max()]
+
     def restore(self) -> None:
         for name, example in self._examples.items():
             write(self.tensors[name], example)
@@ -44,7 +62,11 @@ class Inputs:
             device: torch.Generator(device).manual_seed((self._seed + 1) * 1_000_003 + step)
             for device in {example.device for example in self._examples.values()}
         }
-        return {name: fresh(example, generators[example.device]) for name, example in self._examples.items()}
+        values = {name: fresh(example, generators[example.device]) for name, example in self._examples.items()}
+        if self.shifts:
+            name, by = self.shifts[(step - 1) % len(self.shifts)]
+            values[name] = self._examples[name] + by
+        return values
 
     def _sampled(self, step: int) -> dict[str, torch.Tensor]:
         assert self._sampler
@@ -63,7 +85,9 @@ def input_tensors(inputs: Sequence[Any], *, distinct: bool = True) -> dict[str, 
     """A module among the inputs is state, and keeps its weights."""
     found: dict[str, torch.Tensor] = {}
     for index, value in enumerate(inputs):
-        if not isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+        if type(value) is dict:
+            value = {key: item for key, item in value.items() if not isinstance(item, _STATE)}
+        if not isinstance(value, _STATE):
             found |= tensors(value, f"input[{index}]")
     first = {id(tensor): name for name, tensor in reversed(found.items())}
     return {name: tensor for name, tensor in found.items() if not distinct or first[id(tensor)] == name}
@@ -89,12 +113,19 @@ def fresh(example: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         return torch.view_as_complex(fresh(torch.view_as_real(example.resolve_conj()), generator).contiguous())
     if example.is_floating_point():
         return _fresh_floats(example, generator).to(example.dtype)
-    if example.dim() == 0 or (example.dtype != torch.bool and _is_monotonic(example.long())):
-        return example  # offsets, positions and lengths
+    if example.dim() == 0 or _is_ordered(example):
+        return example
     # Along the longest dimension, since each column of an index table has a range of its own.
     dim = max(range(example.dim()), key=lambda index: example.shape[index])
     order = torch.randperm(example.shape[dim], generator=generator, device=example.device)
     return example.long().index_select(dim, order).to(example.dtype)
+
+
+def _is_ordered(example: torch.Tensor) -> bool:
+    """Integers that a shuffle would spoil, or leave as they are: offsets, positions and lengths."""
+    if example.is_floating_point() or example.is_complex() or example.dtype == torch.bool:
+        return False
+    return example.dim() == 0 or _is_monotonic(example.long())
 
 
 def _is_monotonic(values: torch.Tensor) -> bool:

@@ -142,6 +142,16 @@ class Tracer(Observer):
         self._collector.flush()
         self._read()
 
+    def settle(self, *, has_raised: bool) -> None:
+        """As `flush`, and with the captures that failed, which are otherwise judged when the program ends."""
+        self.flush()
+        with self._reading:
+            self._process.settle_failures(has_raised=has_raised)
+
+    @property
+    def holds_graphs(self) -> bool:
+        return self._process.holds_graphs
+
     def finish(self, status: int = 0) -> None:
         if not self._finished:
             self.flush()
