@@ -1,6 +1,6 @@
 """Two workers each replay a graph. The second updates its running total on a stream that is not capturing.
 
-Run it with `workbench watch two_workers.py`, and with `fixed` after that for the repaired form.
+Give it the argument `fixed` for the repaired form. In a terminal: `workbench watch two_workers.py`.
 """
 
 import os

@@ -112,7 +112,7 @@ def test_a_config_name_is_no_path(lab, name):
 
 def test_every_shipped_experiment_and_config_resolves(lab):
     assert [each.problem for each in lab.catalogue.experiments() if each.problem] == []
-    assert all(lab.catalogue.load_config(name).points() for name in lab.catalogue.configs())
+    assert all(lab.catalogue.load_config(name).to_toml() for name in lab.catalogue.configs())
 
 
 @given(st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False, allow_infinity=False), st.text())

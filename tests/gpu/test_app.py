@@ -31,3 +31,17 @@ def test_pressing_run_shows_a_timeline_before_the_end_and_then_the_verdict(app):
     assert "replay-prologue" in text(app)
     assert {Paint.EAGER, Paint.CAPTURED, Paint.IN_GRAPH, Paint.PROLOGUE} <= set(marks(app)["paint"])
     assert all(method in text(app) for method in ("cupti", "event", "wall"))
+
+
+@pytest.mark.parametrize(("arguments", "verdict"), [("", "unsound"), ("fixed", "sound")])
+def test_a_plain_program_is_verified_with_its_arguments(app, arguments, verdict):
+    app.selectbox(key="experiment").select("programs/two_workers")
+    rerun(app).text_input(key="arguments-programs/two_workers").set_value(arguments)
+    app.toggle(key="verify-programs/two_workers").set_value(True)
+
+    list(while_running(press(rerun(app), "start")))
+
+    with Lab() as lab:
+        run = lab.runs.get(run_id(app))
+        assert (run.status, run.summary.verdict) == ("done", verdict), (run.summary, lab.runs.log(run.id))
+    assert run.summary.headline in text(app)

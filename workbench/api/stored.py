@@ -41,6 +41,10 @@ def run(
     """
     params = {**(params or {}), **{key: settings.pop(key) for key in settings.keys() - Config.model_fields.keys()}}
     with Lab() as lab:
+        if program := lab.catalogue.named_program(target):
+            if params or settings:
+                raise BadInput(f"{target} names a plain program, which takes no parameters or settings.")
+            return _result(lab.runs.wait(lab.jobs.submit_program(program, label)))
         config = lab.catalogue.resolve(target, params=params, **settings)
         results = [_result(lab.runs.wait(run_id)) for run_id in lab.jobs.submit(config, label)]
     if not config.sweep and results[0].run.bad_input:

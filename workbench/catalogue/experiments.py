@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,14 +11,16 @@ from workbench.catalogue.flashinfer import read_solution
 from workbench.catalogue.folders import find_files
 from workbench.catalogue.kernelbench import is_problem, problem_params
 from workbench.catalogue.params import Param, is_unicode
-from workbench.catalogue.signature import read_params
+from workbench.catalogue.signature import module_names, read_params
 from workbench.catalogue.text import read_bytes, suggestion
 from workbench.records.config import GraphMode
 from workbench.records.errors import BadInput
 
 MAX_SOURCE_BYTES = 16 << 20
 _CAPTURES = re.compile(
-    r"^[^#\n]*(CUDAGraph\(|cuda\.graph\(|capture_begin\(|BeginCapture|make_graphed_callables\(|.reduce-overhead.)", re.M
+    r"^(?![ \t]*(//|/?\*))[^#\n]*"  # outside the comments of Python and C++
+    r"(CUDAGraph\(|cuda\.graph\(|capture_begin\(|BeginCapture|make_graphed_callables\(|.reduce-overhead.|GraphLaunch\()",
+    re.M,
 )
 _USES_GPU = re.compile("cuda|triton|cutlass|cupy")
 
@@ -31,13 +34,15 @@ class Experiment:
     problem: str | None = None  # why it cannot be run
     graph: GraphMode = "capture"  # unless a config says otherwise
     on_cpu: bool = False  # as far as its text shows, its defaults use no GPU
+    is_program: bool = False  # a plain script, which is watched and cannot be run as an experiment
 
     @property
     def short_name(self) -> str:
         return self.path.name if os.path.isabs(self.name) else self.name
 
 
-def list_experiments() -> list[Experiment]:
+def list_entries() -> list[Experiment]:
+    """Experiments and plain programs."""
     return [_read(name, path) for name, path in catalogue_paths().items()]
 
 
@@ -114,7 +119,18 @@ def _read(name: str, path: Path) -> Experiment:
         params = read_params(module)
         return Experiment(name, path, description, params, on_cpu=_is_on_cpu(module, params))
     except (BadInput, RecursionError) as error:
-        return Experiment(name, path, description, problem=f"{path}: {error}")
+        is_program = _is_program(module)
+        hint = f" To audit it as a plain program: workbench watch {shlex.quote(str(path))}" * is_program
+        return Experiment(name, path, description, problem=f"{path}: {error}{hint}", is_program=is_program)
+
+
+def _is_program(module: ast.Module) -> bool:
+    """Whether running the file does anything. Beside a `build` that is at fault, only a main guard says so."""
+    if any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in module.body):
+        return True
+    statements = (node.value if isinstance(node, ast.Expr) else node for node in module.body)
+    acts = any(isinstance(node, ast.Call | ast.For | ast.While | ast.With) for node in statements)
+    return acts and "build" not in module_names(module)
 
 
 def _is_on_cpu(module: ast.Module, params: list[Param]) -> bool:

@@ -33,7 +33,7 @@ def experiments(as_json: AsJson = False) -> None:
     from workbench.formats.rendering.terminal import plain, table
 
     with Lab() as lab:
-        found = lab.catalogue.experiments()
+        found, programs = lab.catalogue.experiments(), lab.catalogue.programs()
     if as_json:
         return print_json([_to_json(each) for each in found])
     rows = table("Experiment", "What it is", "Parameters")
@@ -42,6 +42,11 @@ def experiments(as_json: AsJson = False) -> None:
         about = plain(each.problem, "red") if each.problem else plain(each.description.partition("\n")[0])
         rows.add_row(plain(each.name), about, plain(" ".join(map(_usage, each.params))))
     show(rows)
+    if programs:
+        rows = table("Program, for `workbench watch`", "What it is")
+        for each in programs:
+            rows.add_row(plain(each.name), plain(each.description.partition("\n")[0]))
+        show("", rows)
 
 
 def _usage(param: Param) -> str:

@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 from workbench.cli.console import AsJson, print_json, tell
 from workbench.jobs.terminal import forwarding_signals, inherited_descriptors
 from workbench.lab import Lab, Terminal
-from workbench.records.config import GRAPH_MODES, METHODS
+from workbench.records.config import GRAPH_MODES, METHODS, ProgramConfig
 from workbench.records.errors import BadInput, NoGpu
 from workbench.records.run import Run
 
@@ -43,6 +43,12 @@ def run(
         raise BadInput("Give either --no-timing or --method, not both.")
     clocks = "" if no_timing else ",".join(methods) if methods else None
     with Lab(ray=ray) as lab:
+        if program := lab.catalogue.named_program(target):
+            if sets or graph or methods or cache or ray or timeout_s is not None:
+                raise BadInput(
+                    f"{target} names a plain program, which takes no option but --label, --json and --dry-run."
+                )
+            return _run_program(lab, program, label, dry_run=dry_run, as_json=as_json)
         config = lab.catalogue.resolve(
             target, sets=sets or (), graph=graph, methods=clocks, cache=cache, timeout_s=timeout_s
         )
@@ -54,6 +60,13 @@ def run(
             raise NoGpu(f"{problem} A step on CPU tensors still runs, with `--graph off --method wall`.")
         runs = follow(lab, lab.jobs.submit(config, label, terminal=terminal_for(as_json)))
         conclude(lab, runs, as_json=as_json, swept=list(config.sweep))
+
+
+def _run_program(lab: Lab, config: ProgramConfig, label: str, *, dry_run: bool, as_json: bool) -> None:
+    if dry_run:
+        return print_json(config.to_toml()) if as_json else print(lab.catalogue.dump_config(config), end="")
+    terminal = Terminal(_STDIN, _STDERR if as_json else _STDOUT, _STDERR)
+    conclude(lab, follow(lab, [lab.jobs.submit_program(config, label, terminal=terminal)]), as_json=as_json)
 
 
 class WatchCommand(TyperCommand):

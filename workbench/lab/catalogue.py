@@ -1,14 +1,14 @@
 """Experiments and configs, which are read and never run here."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from workbench.catalogue import configs, experiments, templates
+from workbench.catalogue import configs, experiments, programs, templates
 from workbench.catalogue.experiments import Experiment
 from workbench.catalogue.settings import parse_sets
 from workbench.lab.access import Access, Part, writes
-from workbench.records.config import Config
+from workbench.records.config import Config, ProgramConfig
 from workbench.records.errors import BadInput
 
 
@@ -18,7 +18,14 @@ class Catalogue(Part):
         self._catalogue_only = catalogue_only
 
     def experiments(self) -> list[Experiment]:
-        return experiments.list_experiments()
+        return [each for each in self.entries() if not each.is_program]
+
+    def programs(self) -> list[Experiment]:
+        return [each for each in self.entries() if each.is_program]
+
+    def entries(self) -> list[Experiment]:
+        """Experiments and plain programs."""
+        return experiments.list_entries()
 
     def experiment(self, name: str) -> Experiment:
         return experiments.catalogue_experiment(name)
@@ -52,19 +59,28 @@ class Catalogue(Part):
         overrides = {key: value for key, value in settings.items() if value is not None}
         return configs.resolve(os.fspath(target), overrides | {"params": values})
 
+    def resolve_program(self, name: str, arguments: str | Sequence[str] = (), *, verify: bool = False) -> ProgramConfig:
+        """For a program of the catalogue. One text of arguments is split as a shell would split it."""
+        return programs.program_config({"program": name, "arguments": arguments, "verify": verify})
+
+    def named_program(self, target: str | os.PathLike[str]) -> ProgramConfig | None:
+        """If the target is a `.toml` that names a plain program."""
+        self.check_offered(os.fspath(target))
+        return configs.named_program(os.fspath(target))
+
     def configs(self) -> list[str]:
         return configs.list_configs()
 
-    def load_config(self, name: str) -> Config:
+    def load_config(self, name: str) -> Config | ProgramConfig:
         return configs.load_config(name)
 
     @writes
-    def save_config(self, name: str, config: Config, *, overwrite: bool = False) -> Path:
-        self.check_offered(config.experiment)
+    def save_config(self, name: str, config: Config | ProgramConfig, *, overwrite: bool = False) -> Path:
+        self.check_offered(config.experiment if isinstance(config, Config) else config.program)
         return configs.save_config(name, config, overwrite=overwrite)
 
-    def parse_config(self, data: bytes) -> Config:
+    def parse_config(self, data: bytes) -> Config | ProgramConfig:
         return configs.parse_config(data)
 
-    def dump_config(self, config: Config) -> str:
+    def dump_config(self, config: Config | ProgramConfig) -> str:
         return configs.dump_config(config)

@@ -4,8 +4,9 @@ import os
 import shutil
 import signal
 from collections.abc import Sequence
+from pathlib import Path
 
-from workbench.catalogue import configs, experiments
+from workbench.catalogue import configs, experiments, programs
 from workbench.catalogue.params import is_unicode
 from workbench.jobs import gpu
 from workbench.jobs.job import Job, calibration_job, experiment_jobs, plan_job, watch_job
@@ -13,7 +14,8 @@ from workbench.jobs.output import Terminal
 from workbench.jobs.runner import Runner
 from workbench.lab.access import Access, Part, writes
 from workbench.lab.catalogue import Catalogue
-from workbench.records.config import Config
+from workbench.records import secrets
+from workbench.records.config import Config, ProgramConfig
 from workbench.records.errors import BadInput, NoGpu
 
 _LOG_ONLY = Terminal()
@@ -30,6 +32,10 @@ class Jobs(Part):
         """Why GPU work cannot run here, and what to do about it."""
         return None if self.remote else gpu.gpu_problem()
 
+    def watch_problem(self) -> str | None:
+        """The same for a watched program, which always runs on this machine."""
+        return gpu.gpu_problem(with_torch=False)
+
     @writes
     def submit(self, config: Config, label: str = "", *, terminal: Terminal = _LOG_ONLY) -> list[str]:
         """Starts one run for each point of the sweep, one after another, and returns their ids at once."""
@@ -40,6 +46,15 @@ class Jobs(Part):
         elif not self.remote and not gpu.is_installed("torch"):
             raise NoGpu("Running an experiment needs torch, even on the CPU. Install it with `pip install torch`.")
         return self._start(experiment_jobs(experiment, config, label, terminal))
+
+    @writes
+    def submit_program(self, config: ProgramConfig, label: str = "", *, terminal: Terminal = _LOG_ONLY) -> str:
+        """Watches the program, under our own Python."""
+        self._catalogue.check_offered(config.program)
+        if any(secrets.MASK in argument for argument in config.arguments):
+            raise BadInput(f"An argument is a secret, which was not stored. Give it again, in place of {secrets.MASK}.")
+        command = [str(programs.find_program(config.program, Path()).path), *config.arguments]
+        return self._watch(command, label, terminal, is_script=True, verify=config.verify)
 
     @writes
     def plan(self, config: Config, *, terminal: Terminal = _LOG_ONLY) -> str:

@@ -44,3 +44,16 @@ class Config(BaseModel):
             self.model_copy(update={"params": self.params | dict(zip(self.sweep, values, strict=True)), "sweep": {}})
             for values in itertools.product(*self.sweep.values())
         ]
+
+
+class ProgramConfig(BaseModel):
+    """A plain program to watch."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    program: str
+    arguments: tuple[str, ...] = ()
+    verify: bool = False
+
+    def to_toml(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")

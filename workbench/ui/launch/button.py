@@ -11,7 +11,7 @@ from workbench.ui.shell.markup import notice, paragraphs, show
 from workbench.ui.shell.session import lab, reported
 from workbench.ui.shell.starting import start_once
 
-_NO_DOCSTRING = "Give the experiment a docstring, and it will be shown here."
+_NO_DOCSTRING = "Give the file a docstring, and it will be shown here."
 _EARLIER_RUNS = 5
 _READ_ONLY = "This app is read-only. Start your own with `workbench app` to run experiments."
 _WITHOUT_GPU = "A step on CPU tensors still runs here, with capture off."
@@ -56,7 +56,11 @@ def obstacle(config: Config) -> str | None:
 
 def show_description(experiment: Experiment) -> None:
     show(tag("div", experiment.name, style="name"), faint("Each run reads ", tag("code", experiment.path), " anew."))
-    hint = "Correct that file, and reload this page." if experiment.problem else _NO_DOCSTRING
+    hint = (
+        "Correct that file, and reload this page."
+        if experiment.problem and not experiment.is_program
+        else _NO_DOCSTRING
+    )
     show(*paragraphs(experiment.description) or [faint(hint)])
 
 

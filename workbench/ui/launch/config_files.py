@@ -4,23 +4,23 @@ from pathlib import PurePath
 
 import streamlit as st
 
-from workbench.records.config import Config
-from workbench.ui.launch import form
+from workbench.records.config import Config, ProgramConfig
+from workbench.ui.launch import form, program
 from workbench.ui.shell.markup import notice
 from workbench.ui.shell.session import lab, reported
 
 
-def show_controls(config: Config | None) -> None:
+def show_controls(config: Config | ProgramConfig | None) -> None:
     with st.popover("Save config", icon=":material/save:", disabled=config is None):
         if config:
-            save_form(config, PurePath(config.experiment).name)
+            save_form(config, PurePath(config.experiment if isinstance(config, Config) else config.program).name)
     # A new key closes the menu once its work is done.
     with st.popover("Load config", icon=":material/folder_open:", key=f"load-{st.session_state.get('loads', 0)}"):
         _load()
         _upload()
 
 
-def save_form(config: Config, usual_name: str) -> None:
+def save_form(config: Config | ProgramConfig, usual_name: str) -> None:
     typed = st.text_input("Name of the config", placeholder=usual_name, key="config-name")
     name, saves = typed.strip().removesuffix(".toml").strip() or usual_name, st.session_state.get("config-saves", 0)
     # A tick is for one name and one save: after either changes, the box is a new one.
@@ -59,6 +59,9 @@ def _upload() -> None:
             _use(config)
 
 
-def _use(config: Config) -> None:
+def _use(config: Config | ProgramConfig) -> None:
     st.session_state["loads"] = st.session_state.get("loads", 0) + 1
-    form.use(config)
+    if isinstance(config, Config):
+        form.use(config)
+    else:
+        program.use(config)

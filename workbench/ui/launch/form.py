@@ -95,7 +95,7 @@ def _of_linked_run() -> Config | None:
 
 
 def pick_experiment() -> Experiment:
-    experiments = {experiment.name: experiment for experiment in lab().catalogue.experiments()}
+    experiments = {experiment.name: experiment for experiment in lab().catalogue.entries()}
     if not experiments:
         raise BadInput("The catalogue is empty. Put an experiment in the folder that WORKBENCH_EXPERIMENTS names.")
     if (draft := st.session_state.pop("filled", None)) and draft.experiment in experiments:
@@ -103,7 +103,9 @@ def pick_experiment() -> Experiment:
     first = _FIRST_EXPERIMENT if _FIRST_EXPERIMENT in experiments else next(iter(experiments))
     if st.session_state.get("experiment") not in experiments:
         st.session_state["experiment"] = first
-    name = st.selectbox("Experiment", experiments, on_change=_picked, args=(experiments,), **remembered("experiment"))
+    name = st.selectbox(
+        "Experiment or program", experiments, on_change=_picked, args=(experiments,), **remembered("experiment")
+    )
     return experiments[name]
 
 

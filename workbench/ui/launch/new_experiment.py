@@ -22,7 +22,10 @@ def show_menu(picked: Experiment) -> None:
     with st.popover("New experiment", icon=":material/add:", key=key, disabled=lab().read_only, on_change="rerun"):
         with st.form("new", border=False):
             name = st.text_input("Name of the new experiment", placeholder="my_step", key="new-name")
-            uses = {**TEMPLATES, **({picked.name: _COPY} if picked.path.suffix == ".py" else {})}
+            uses = {
+                **TEMPLATES,
+                **({picked.name: _COPY} if picked.path.suffix == ".py" and not picked.is_program else {}),
+            }
             first = list(uses).index(CPU_TEMPLATE) if lab().jobs.gpu_problem() else 0
             template = st.radio("Start from", uses, first, format_func=uses.__getitem__, key="new-template")
             pressed = st.form_submit_button("Create", key="new-create", type="primary")

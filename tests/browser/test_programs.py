@@ -1,0 +1,27 @@
+"""A plain program on the Run page."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.driving import enter, fits, pick, press
+
+pytestmark = pytest.mark.browser
+
+
+def test_a_programs_settings_outlast_a_reload_and_download_as_a_config(page, url):
+    page.goto(f"{url}/run")
+    pick(page, "Experiment or program", "programs/two_workers")
+    enter(page, "Arguments", "fixed 'two words'")
+    page.get_by_text("Verify replays against eager").click()
+    expect(page.get_by_text("Two workers each replay a graph.")).to_be_visible()
+    expect(page.get_by_text("Timing methods")).to_have_count(0)
+    fits(page)
+
+    page.reload()
+    expect(page.get_by_role("textbox", name="Arguments")).to_have_value("fixed 'two words'")
+    press(page, "Save config")
+    with page.expect_download() as download:
+        press(page, "Download")
+
+    saved = "".join(download.value.path().read_text().split())
+    assert saved == 'program="programs/two_workers"arguments=["fixed","twowords",]verify=true'
