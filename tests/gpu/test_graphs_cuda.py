@@ -3,6 +3,7 @@
 import gc
 import random
 import runpy
+import sys
 import threading
 
 import pytest
@@ -179,6 +180,18 @@ def test_gpu_memory_is_measured_and_goes_with_the_transform():
         torch.cuda.empty_cache()
         used.append(torch.cuda.memory_reserved())
     assert used[1] == used[2]
+
+
+def test_measuring_a_pool_leaves_its_number_alone():
+    for _ in range(256):  # lower numbers are shared, and hide a lost reference
+        torch.cuda.graph_pool_handle()
+    fast = settled(Graphed(torch.neg), torch.ones(4, device="cuda"))
+    (capturer,) = next(iter(fast.cache.entries.values())).captured.program.capturers
+    held = [capturer._pool[1]] * 4
+    references, capturer._pool_bytes = sys.getrefcount(held[0]), None
+    assert capturer.pool_bytes() > 0
+    after = sys.getrefcount(held[0])
+    assert after == references
 
 
 def test_over_torch_compile():

@@ -67,6 +67,13 @@ def nested(own):
     )
 
 
+def by_locals(own):
+    total = 0
+    for name, value in locals().items():
+        total += value.scale if name == "own" else 0
+    return total
+
+
 def matched(own):
     match own:
         case Options(scale=1.0):
@@ -122,6 +129,7 @@ WAYS = {
     "context variable": (lambda own: VARIABLE.get(), lambda own, v: VARIABLE.set(v)),
     "weak reference": (lambda own: own.weak().scale, lambda own, v: scale(own.parts[0], v)),
     "cached getter": (lambda own: own.cached().scale, lambda own, v: scale(own.cached(), v)),
+    "locals()": (by_locals, scale),
     "pattern": (matched, scale),
     "format": (lambda own: float("{0.scale}".format(own)), scale),  # noqa: UP030, UP032
     "namespace": (lambda own: 1 + (own.space == types.SimpleNamespace(scale=1.0)), lambda own, v: scale(own.space, v)),

@@ -45,6 +45,7 @@ class SegmentCapturer:
         if self._folds or randomness == "none":  # a generator state of its own keeps it apart from other captures
             self._folding = beside._folding if beside else Folding(device.index)
         self._pool = torch.cuda.graph_pool_handle()
+        self._pool_bytes: int | None = None
         self._graphs: list[torch.cuda.CUDAGraph] = []  # empty ones too: the pool lasts only while a graph holds it
         self._open: torch.cuda.CUDAGraph | None = None
         self._stream = CaptureStream(device)
@@ -159,5 +160,11 @@ class SegmentCapturer:
             self._last = current
 
     def pool_bytes(self) -> int:
-        segments = torch.cuda.memory_snapshot(self._pool, include_traces=False)
-        return sum(segment["total_size"] for segment in segments if tuple(segment["segment_pool_id"]) == self._pool)
+        """`torch.cuda.memory_snapshot` drops a reference to each of its arguments, and so corrupts Python's heap once a
+        pool's number is past 256 (pytorch#196366). `_snapshot` passes none."""
+        if self._pool_bytes is None:
+            segments = torch.cuda.memory._snapshot()["segments"]
+            self._pool_bytes = sum(
+                each["total_size"] for each in segments if tuple(each["segment_pool_id"]) == self._pool
+            )
+        return self._pool_bytes

@@ -153,6 +153,10 @@ class ReadTracer:
             return None
         if code not in self._seen:
             self._meet(code)
+        if "locals" in code.co_names:  # before Python 3.13, a later look at its variables would change that dict
+            for name, value in frame.f_locals.items():
+                reads.cell(name, value, store=False)
+                reads.escape(value)
         return _FrameTracer(self, frame, caller)
 
     def _ran_compiled(self, frame: types.FrameType) -> None:
@@ -180,7 +184,8 @@ class ReadTracer:
         reads = self._reads
         reads.site, self._trusted = site, trusted
         try:
-            variables = frame.f_locals  # also lets go of the values that the frame had at the line before
+            # Asking for them also lets go of the values that the frame had at the line before.
+            variables = {} if "locals" in frame.f_code.co_names else frame.f_locals
             for use in lines_of(frame.f_code).starting_at(frame.f_lasti):
                 if not use.fixed:
                     self._use(use, frame, variables)
