@@ -19,7 +19,7 @@ from workbench.graphs.state.dependencies import Contents
 from workbench.graphs.state.reach import Reach, Slot
 from workbench.graphs.state.structure import Constant, TreeSpec, flatten, leaves, opaque, rebuild, tensors_in
 from workbench.graphs.state.tensors import USUAL_TENSORS, is_plain
-from workbench.graphs.state.tracer import ReadTracer, paused
+from workbench.graphs.state.tracer import ReadTracer, paused, untraced
 from workbench.records.plan import Op, OpKind, Origin, Trace
 
 _READS_VALUES = {"tolist", "numpy", "__array__", "__repr__", "__format__", "__reduce_ex__"}
@@ -62,7 +62,7 @@ class Recorder:
         return names | {id(self.reach.roots[0].value): ""}
 
     def _enter_model(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        self._mode = operators(self._operator)
+        self._mode = operators(self._unfollowed if self.tracer else self._operator)
         try:
             looking = Functions(self._look) if self.watched else contextlib.nullcontext()
             with self._settings(), self._mode, looking, self.tracer or contextlib.nullcontext():
@@ -131,6 +131,11 @@ class Recorder:
                 self._note_inside(tensors, [])
                 return launch()
             return self._step(self._describe(name, "triton", plain(arguments), tensors, tensors), launch, (), {})
+
+    def _unfollowed(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Only a custom operator can run the model's Python."""
+        handle = self._operator
+        return untraced(handle, func, args, kwargs) if func.namespace == "aten" else handle(func, args, kwargs)
 
     def _operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._busy or func.namespace in _PASSED or CompileContext.try_get() is not None:

@@ -161,6 +161,10 @@ class Reads:
     def attribute(self, owner: Any, name: str, *, store: bool = False) -> Any:
         """Looks as Python will, but runs none of the program's code. `UNKNOWN` where it would have to."""
         kind = type(owner)
+        if (uses := self._spaces.get(id(owner))) and not store and self._inherited.get((kind, name)) is MISSING:
+            for use in uses:  # the usual case, of an object and a name that have both been met
+                if (found := self.entry(use, name)) is not MISSING:
+                    return found
         if issubclass(kind, SCALARS):
             return UNKNOWN
         if issubclass(kind, type):

@@ -1,7 +1,9 @@
 """Follows running Python line by line, to learn which host state it depends on and what it does outside the process."""
 
 import builtins
+import collections
 import contextlib
+import ctypes
 import datetime
 import gc
 import importlib.util
@@ -12,7 +14,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import torch
@@ -45,6 +47,15 @@ _GPU_LIBRARIES = {"cupy", "cupy_backends", "cutlass", "cuda", "ctypes", "_ctypes
 _MODULE_ACCESS = {torch.nn.Module.__getattr__.__code__: False, torch.nn.Module.__setattr__.__code__: True}
 
 
+# CPython does not trace a thread that says that it is inside a trace function.
+_this_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_enter_tracing, _leave_tracing = (
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{verb}Tracing", ctypes.pythonapi))
+    for verb in ("Enter", "Leave")
+)
+_INERT = {torch.Tensor, bool, int, float, str, type(None), torch.Size, torch.dtype, torch.device}
+
+
 class _Thread(threading.local):
     paused = False
 
@@ -60,6 +71,16 @@ def paused() -> Iterator[None]:
         yield
     finally:
         _thread.paused = before
+
+
+def untraced(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls it with no trace function told of it, which is far cheaper than `paused` and than `sys.settrace`."""
+    thread = _this_thread()
+    _enter_tracing(thread)
+    try:
+        return function(*args)
+    finally:
+        _leave_tracing(thread)
 
 
 class ReadTracer:
@@ -78,6 +99,15 @@ class ReadTracer:
         self._compiled_reads: CompiledReads | None = None
         self._roots, self._frame = list(roots), frame
         self._seen: set[types.CodeType] = set()  # code that has run, and that of the functions that it may make
+        self._plain: set[type] = {
+            *_INERT,
+            types.FunctionType,
+            types.ModuleType,
+            dict,
+            collections.OrderedDict,
+            list,
+            tuple,
+        }
         self._done: dict[tuple[int, int], Use] = {}
         self._learnable, self._stores, self._trusted = 0, 0, False
 
@@ -187,7 +217,12 @@ class ReadTracer:
             # Asking for them also lets go of the values that the frame had at the line before.
             variables = {} if "locals" in frame.f_code.co_names else frame.f_locals
             for use in lines_of(frame.f_code).starting_at(frame.f_lasti):
-                if not use.fixed:
+                path = use.path
+                if path.scope == "local" and not path.steps and frame is not self._frame:
+                    value = variables.get(path.root)
+                    if type(value) not in _INERT or reads.name(value):  # most variables are the call's own tensors
+                        self._use(use, frame, variables)
+                elif not use.fixed:
                     self._use(use, frame, variables)
                 elif (key := (id(use), id(frame.f_globals))) not in self._done:
                     self._done[key] = use
@@ -277,7 +312,8 @@ class ReadTracer:
         return UNKNOWN if value is MISSING else value
 
     def _look_at(self, value: Any, attribute: Any = None) -> None:
-        kind = type(value)
+        if (kind := type(value)) in self._plain:
+            return
         package = (kind.__module__ or "").partition(".")[0] if type(kind.__module__) is str else ""
         if kind is types.BuiltinFunctionType:
             if effect := _OUTSIDE.get(id(value)):
@@ -289,6 +325,8 @@ class ReadTracer:
         elif (package in _CHANNELS or issubclass(kind, io.IOBase)) and (name := self._reads.name(value)):
             self._note_effect(f"uses {name}")
         self.calls_native |= package in _GPU_LIBRARIES
+        if issubclass(kind, torch.nn.Module | torch.Tensor) and package not in _GPU_LIBRARIES:
+            self._plain.add(kind)
 
     def _note_effect(self, effect: str) -> None:
         if not self._trusted:  # torch's own, such as a random id for a checkpoint, are nothing to the program
