@@ -17,7 +17,7 @@ from workbench.probe.capturing import CaptureMode, Prepared
 from workbench.records.config import Config
 from workbench.records.events import Event, Limit, Regions
 
-# A training step's first call has no gradients yet, and so a key of its own. Then one call captures, and one verifies.
+# One call may go to filling a cache. After the warm-up one call captures, and one verifies.
 SETTLING_CALLS = 1 + Policy.warm_ups + 2
 
 

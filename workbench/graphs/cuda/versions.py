@@ -3,7 +3,7 @@
 import re
 
 OLDEST = (2, 11)
-TESTED = ((2, 11), (2, 13), (2, 14))
+TESTED = ((2, 11), (2, 13), (2, 14), (2, 16))
 
 
 def too_old(version: str) -> str:
