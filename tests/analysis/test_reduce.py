@@ -18,6 +18,7 @@ from workbench.analysis.summary import analyse
 from workbench.analysis.words import process_names
 from workbench.records.errors import WorkbenchError
 from workbench.records.events import Graph, GraphUse, Process, Window
+from workbench.records.tables import OpKind
 
 NAMES = sorted(path.stem for path in (ROOT / KEPT).glob("*.xz"))
 
@@ -31,7 +32,7 @@ def alarms(found):
     return [finding for finding in found.findings if finding.severity != "note"]
 
 
-@pytest.mark.parametrize(("name", "code"), [twin for twin in TWINS.items() if twin[0] in NAMES])
+@pytest.mark.parametrize(("name", "code"), TWINS.items())
 def test_each_fault_is_named_at_its_line_and_its_repair_is_silent(name, code):
     (source,) = (ROOT / SCRIPTS).glob(f"{name}.*")
     found = alarms(summary(name))
@@ -164,7 +165,7 @@ def test_processes_are_named_briefly(ranks, names):
     assert process_names([Process(at, 70 + at, rank) for at, rank in enumerate(ranks)]) == names
 
 
-@pytest.mark.parametrize("name", [name for name in VERIFIED if name != "recurrent"])
+@pytest.mark.parametrize("name", VERIFIED)
 def test_a_verified_program_is_unsound_at_its_line_and_its_repair_is_sound(name):
     found = {(finding.code, finding.line) for finding in alarms(summary(f"verified-{name}"))}
     assert found == {(OWED[name], *marked(f"tests/gpu/verified/{name}.py"))}
@@ -187,3 +188,20 @@ def test_a_launch_of_another_thread_that_straddles_the_end_of_a_capture_is_not_d
         return sorted(records, key=is_moved)
 
     assert alarms(analyse(reduced(load("serving_threads"), late))) == []
+
+
+def test_a_copy_that_the_host_makes_while_it_waits_is_no_gpu_work():
+    """JAX reads small results back that way, and CUPTI gives the whole wait as a copy from host to host."""
+
+    def from_host_to_host(records):
+        for record in records:
+            if isinstance(record, raw.Operations):
+                table = record.table().copy()
+                table["copy_kind"][table["kind"] == raw.Action.COPY] = 9 | 2 << 8 | 1 << 16
+                record = raw.Operations(table.tobytes())
+            yield record
+
+    before, after = reduced(load("verified-decoding")).ops, reduced(load("verified-decoding"), from_host_to_host).ops
+    eager_copies = (before["kind"] == OpKind.COPY) & ~before["in_graph"]
+    assert eager_copies.any()
+    assert after["start_ns"].tolist() == before["start_ns"][~eager_copies].tolist()

@@ -81,9 +81,13 @@ class Rows:
         self._operations.append(record.table())
 
     def operations(self, *tables: Table) -> Table:
-        """As rows, with the collector's own correlation ids. Work that was flushed unfinished is left out."""
+        """As rows, with the collector's own correlation ids. Work that was flushed unfinished is left out.
+
+        So is a copy that the calling thread makes itself: its record spans the call, with its wait for the stream.
+        """
         records = np.concatenate([np.zeros(0, raw.OPERATION), *tables])
         records = records[(records["start_ns"] > 0) & (records["end_ns"] >= records["start_ns"])]
+        records = records[(records["copy_kind"] % 256 != _DIRECTIONS.index("HtoH")) | (records["graph"] != 0)]
         self._adopt_bodies(records)
         ops = np.zeros(len(records), OPS)
         for column in _COPIED:
