@@ -41,7 +41,7 @@ GALLERY = [
     ("forgotten_runner", "graph-destroyed", "uncapturable", "garbage-collected"),
     ("graph_per_request", "repeated-capture", "no-fault-seen", "20 graphs"),
 ]
-NOT_COMPARED = ("forgotten_runner", "graph_per_request", "borrowed_strides")
+NOT_COMPARED = ("forgotten_runner", "graph_per_request")
 # The bundle, its run, the finding, the verdict, and the run that must not have it.
 BEYOND_THE_GALLERY = [
     ("cases", 3, "varying-value", "sound", ("cases", 0)),

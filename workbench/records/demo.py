@@ -21,9 +21,12 @@ class Match(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     experiment: str
     graph: str | None = None
     params: dict[str, Value] = {}
+    arguments: tuple[str, ...] | None = None  # of a watched script
 
     def fits(self, run: Run) -> bool:
         if run.status != "done" or run.name != self.experiment:
+            return False
+        if self.arguments not in (None, run.command[1:]):
             return False
         if run.config is None:  # a trace or a watched program, by its name
             return self.graph is None and not self.params
