@@ -317,3 +317,12 @@ def test_compiled_code_is_followed_too(device):
             yield step(torch.randn(2, 4, device=device))
 
     assert [entry.replays for entry in same_story(story)] == [2, 2]
+
+
+def test_the_length_of_a_data_set_counts_and_its_examples_do_not(device):
+    data, x = [torch.ones(1) for _ in range(100)], torch.ones(2, device=device)
+    fast = settled(Graphed(lambda x: x * len(data), QUICK), x)
+    data.reverse()
+    assert (fast(x)[0], len(fast.cache)) == (100, 1)
+    data.pop()
+    assert (fast(x)[0], len(fast.cache)) == (99, 2)

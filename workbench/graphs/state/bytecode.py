@@ -16,7 +16,7 @@ Scope = Literal["local", "cell", "global", "constant", "joined", "module", "glob
 # get and contains are those of a dict. super stands between an object and an attribute of one of its base classes.
 StepKind = Literal["attribute", "item", "get", "contains", "super"]
 # use: anything may be done with it. peek: only its identity counts. show: it is compared or formatted.
-UseKind = Literal["use", "call", "peek", "show", "store"]
+UseKind = Literal["use", "call", "peek", "show", "length", "store"]
 
 
 class Path(NamedTuple):
@@ -41,6 +41,7 @@ _ONE_RESULT = ("BUILD_", "BINARY_", "UNARY_", "COMPARE_OP", "TO_BOOL", "FORMAT_"
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"}
 _SCOPES: dict[str, Scope] = {"GLOBAL": "global", "NAME": "global", "DEREF": "cell", "CLASSDEREF": "cell"}
 _ATTRIBUTE_FIELD = re.compile(r"\{\w*\.")
+_LOOKS: dict[str, UseKind] = {"str": "show", "repr": "show", "len": "length"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
@@ -172,7 +173,7 @@ class Lines:
         else:
             self._note("call", function)
         for path in given:
-            self._note("show" if builtin in ("str", "repr") else "use", path, function)
+            self._note(_LOOKS.get(builtin, "use"), path, function)
         if method == "format" and owner.scope == "constant" and _ATTRIBUTE_FIELD.search(str(owner.root)):
             self._read_any(at)
         self._stack.append(result)

@@ -112,6 +112,10 @@ class Reads:
         slot = Slot(view, "value", False, name, view.value)
         self.dependencies.slots.setdefault(id(value), SlotUse(slot, self.site, was_read=True))
 
+    def length(self, container: Any) -> None:
+        slot = Slot(Reading(container.__len__), "value", False, f"len({self.name(container)})", len(container))
+        self.dependencies.slots.setdefault((id(container), len), SlotUse(slot, self.site, was_read=True))
+
     def entry(self, use: DictUse, key: Any, *, store: bool = False) -> Any:
         """`MISSING` if the dict has no such key."""
         use.sites.setdefault(key, self.site)

@@ -53,6 +53,7 @@ _enter_tracing, _leave_tracing = (
     ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{verb}Tracing", ctypes.pythonapi))
     for verb in ("Enter", "Leave")
 )
+_LONGEST_READ_WHOLE = 64  # for its length. Short containers are checked faster together, and a data set must not be
 _INERT = {torch.Tensor, bool, int, float, str, type(None), torch.Size, torch.dtype, torch.device}
 
 
@@ -244,6 +245,8 @@ class ReadTracer:
         lasting = not issubclass(type(value), torch.Tensor) and self._reads.name(value)
         if lasting and use.callee and self._runs_unfollowed(use.callee, frame, variables):
             return self.dependencies.pinned.add(id(value))
+        if use.kind == "length" and lasting and type(value) in (list, tuple, dict) and len(value) > _LONGEST_READ_WHOLE:
+            return self._reads.length(value)
         self._look_at(value)
         if use.kind == "show" and type(value) is types.SimpleNamespace:  # which C does by all its attributes
             self._reads.every_attribute(value)
