@@ -163,7 +163,7 @@ def test_other_doubts_are_raised_and_a_sound_run_of_the_same_kind_is_silent(name
 
 def test_every_finding_has_a_real_recording():
     covered = {row[1] for row in GALLERY} | {row[2] for row in BEYOND_THE_GALLERY}
-    assert covered == set(CATALOGUE)
+    assert covered | {"graphs-skipped"} == set(CATALOGUE)  # test_watched_steps.py has its recording
 
 
 def test_a_script_that_dies_of_its_first_read_back_is_told_of_all():

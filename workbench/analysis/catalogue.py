@@ -185,6 +185,12 @@ CATALOGUE = {
         "Pad inputs to a few fixed sizes and capture those once, ahead of the work. With torch.compile, "
         "torch._inductor.config.triton.cudagraph_skip_dynamic_graphs = True leaves changing shapes out of graphs.",
     ),
+    "graphs-skipped": Entry(
+        "warning",
+        "torch.compile left work without graphs",
+        "In reduce-overhead mode Inductor launches what it cannot capture one kernel at a time, and only logs that.",
+        "Remove the cause that the message names, or move that line out of the compiled function.",
+    ),
     "stayed-eager": Entry(
         "warning",
         "The transform left the step eager",

@@ -7,6 +7,7 @@ from workbench.analysis.agreement import MIN_STEPS, unreproducible
 from workbench.analysis.catalogue import CATALOGUE
 from workbench.analysis.checks import checks
 from workbench.analysis.findings.capture import capture_findings
+from workbench.analysis.findings.inductor import inductor_findings
 from workbench.analysis.findings.launches import WORK_NODES, launch_findings
 from workbench.analysis.findings.memory import memory_findings
 from workbench.analysis.findings.replay import Judgement, judge, replay_findings
@@ -54,6 +55,7 @@ def analyse(recording: Recording) -> Summary:
         *replay_findings(recording, accounting, judgement),
         *timing_findings(recording),
         *transform_findings(recording),
+        *inductor_findings(recording, accounting),
     ]
     gaps = _gaps(recording, intent, accounting, judgement)
     verdict = _verdict(recording, accounting, judgement, findings, gaps)
