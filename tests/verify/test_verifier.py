@@ -373,3 +373,19 @@ def test_a_mismatch_is_reported_exactly_when_a_value_that_was_read_has_changed(a
         options.shifts += [1] * (action == "append")
         {"replay": graph.replay, "fill": x.normal_}.get(action, bool)()
     assert bool(link.all("mismatch")) == was_wrong
+
+
+def test_a_refusal_keeps_none_of_the_programs_variables_alive(link):
+    def program():
+        temporary = torch.ones(4)
+        with Graph(link):
+            open(__file__).close()
+        return weakref.ref(temporary)
+
+    program()  # torch's first dispatch mode imports a good deal
+    gc.disable()
+    try:
+        assert program()() is None
+    finally:
+        gc.enable()
+    assert "opens a file" in link.all("reason")[-1]

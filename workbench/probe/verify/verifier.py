@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import torch
 
-from workbench.probe.tracing.agent.captures import first_line
+from workbench.probe.tracing.agent.captures import first_line, release_frames
 from workbench.probe.verify import eager
 from workbench.probe.verify.blocks import RETURNED, block_at
 from workbench.probe.verify.captured import Captured
@@ -205,6 +205,7 @@ class Verifier:
         try:
             yield
         except Exception as error:
+            release_frames(error)
             ours = isinstance(error, NotCompared)
             subject.reason = str(error) if ours else f"the comparison failed with {first_line(error)}"
             subject.refusals += 1

@@ -104,6 +104,10 @@ def _torch() -> Any:
 
 
 def _segments() -> list[dict[str, Any]]:
-    """Only the native allocator has any. The others' memory is the driver's."""
+    """Only the native allocator has any. The others' memory is the driver's.
+
+    Not by `memory_snapshot`, which drops a reference to each of its arguments (pytorch#196366).
+    """
     torch = _torch()
-    return list(torch.cuda.memory_snapshot()) if torch and torch.cuda.get_allocator_backend() == "native" else []
+    is_native = torch and torch.cuda.get_allocator_backend() == "native"
+    return list(torch.cuda.memory._snapshot()["segments"]) if is_native else []

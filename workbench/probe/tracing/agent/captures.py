@@ -66,6 +66,7 @@ class Captures:
         try:
             yield
         except Exception as error:
+            release_frames(error)
             self._collector.note({"fault": first_line(error)})
 
     def _introduce(self) -> None:
@@ -96,3 +97,13 @@ def describe(error: BaseException) -> dict[str, Any]:
 def first_line(error: BaseException) -> str:
     text = str(error).strip().partition("\n")[0][:400]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def release_frames(error: BaseException | None) -> None:
+    """From Python 3.12, an exception that met a generator's context manager is in a cycle with its callers' frames.
+
+    The program's tensors would live until the next collection. An exception of its own, further down, stays whole.
+    """
+    while error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        error = error.__context__ if error.__suppress_context__ else None
