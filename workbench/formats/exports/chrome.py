@@ -31,7 +31,8 @@ def write_chrome(subject: Subject) -> bytes:
     facts += [
         Window(w.start_ns - writer.origin_ns, w.end_ns - writer.origin_ns, w.process) for w in recording.all(Window)
     ]
-    head = {"displayTimeUnit": "ns", "workbench": Extras(run.environment, facts, recording.processes)}
+    sources = {stray.site: subject.source_of(stray.site) for stray in recording.all(Stray) if stray.site}
+    head = {"displayTimeUnit": "ns", "workbench": Extras(run.environment, facts, recording.processes, sources)}
     events = b",\n".join(map(msgspec.json.encode, writer.events()))
     return b'%b,\n"traceEvents":[\n%b\n]}\n' % (msgspec.json.encode(head)[:-1], events)
 

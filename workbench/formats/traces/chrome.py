@@ -20,7 +20,7 @@ from workbench.formats.traces import api, stacks
 from workbench.formats.traces.own import CALL_KINDS, RANGE_KINDS, Extras
 from workbench.formats.traces.trace import OPERATORS, Column, Trace, joined
 from workbench.records.errors import BadInput
-from workbench.records.events import Environment, Limit, Process, Site
+from workbench.records.events import Environment, Limit, Process, Site, Stray
 from workbench.records.recording import Names
 from workbench.records.tables import CALLS, OPS, PROCESS_SHIFT, RANGES, OpKind, Table
 
@@ -144,7 +144,9 @@ class _Tables:
         trace.operators = rows(operators, ~trace.by_name(operators["name"], _is_annotation))
         if "workbench" in rest:
             extras = msgspec.convert(rest["workbench"], Extras, strict=False)
-            trace.environment, trace.facts, trace.ours = extras.environment, [*self._sites(), *extras.facts], True
+            sites = {site: self._sources.index(source) for site, source in extras.sources.items()}
+            facts = [replace(f, site=sites.get(f.site, 0)) if isinstance(f, Stray) else f for f in extras.facts]
+            trace.environment, trace.facts, trace.ours = extras.environment, [*self._sites(), *facts], True
             trace.processes = [replace(each, number=at) for at, each in enumerate(extras.processes)] or [Process(0)]
             for table in (ops, calls):
                 table["process"] = (table["correlation"] >> PROCESS_SHIFT).clip(0, len(trace.processes) - 1)

@@ -147,7 +147,9 @@ def _renumbered(
     for table in (trace.calls, trace.ranges):
         table["thread"] ^= (process & 0x7FF) << _THREAD_SHIFT
     return [
-        msgspec.structs.replace(fact, correlation=fact.correlation + moved) if isinstance(fact, Stray) else fact
+        msgspec.structs.replace(fact, correlation=fact.correlation + moved, site=int(site_ids[fact.site]))
+        if isinstance(fact, Stray)
+        else fact
         for fact in trace.facts
         if not isinstance(fact, Site | Window)
     ]

@@ -22,3 +22,4 @@ class Extras(msgspec.Struct):
     environment: Environment = Environment()
     facts: Sequence[Limit | Stray | TraceEnd | Window | StepRange] = []
     processes: list[Process] = []
+    sources: dict[int, str] = {}  # of the sites that the facts name: file and line
