@@ -187,9 +187,9 @@ def test_measuring_a_pool_leaves_its_number_alone():
         torch.cuda.graph_pool_handle()
     fast = settled(Graphed(torch.neg), torch.ones(4, device="cuda"))
     (capturer,) = next(iter(fast.cache.entries.values())).captured.program.capturers
-    held = [capturer._pool[1]] * 4
-    references, capturer._pool_bytes = sys.getrefcount(held[0]), None
-    assert capturer.pool_bytes() > 0
+    held = [capturer.pool.handle[1]] * 4
+    references, capturer.pool._nbytes = sys.getrefcount(held[0]), None
+    assert capturer.pool.nbytes() > 0
     after = sys.getrefcount(held[0])
     assert after == references
 

@@ -73,6 +73,7 @@ def main(device, rank, ranks, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    Policy.keep_faster = False
     store, limit = dist.FileStore(f"{folder}/store", ranks), datetime.timedelta(seconds=60)
     dist.init_process_group("gloo" if device == "cpu" else "nccl", None, limit, ranks, rank, store)
     cases = {

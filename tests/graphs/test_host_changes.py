@@ -18,7 +18,7 @@ from torch import nn
 
 from tests.graphs import twins
 from tests.graphs.twins import replays, same_story, settled
-from workbench.graphs import EagerWarning, Graphed, Policy, graphed
+from workbench.graphs import EagerWarning, Graphed, Policy, admission
 
 SCALE = 1.0
 VARIABLE = contextvars.ContextVar("scale", default=1.0)
@@ -287,7 +287,7 @@ def test_states_that_take_turns_each_get_a_graph(device):
 
 
 def test_an_earlier_states_tensors_are_let_go_when_memory_is_short(device, monkeypatch):
-    monkeypatch.setattr(graphed, "room_bytes", lambda device: 100)
+    monkeypatch.setattr(admission, "room_bytes", lambda device: 100)
     model, x = nn.Linear(8, 8).to(device).requires_grad_(False), torch.ones(8, device=device)
     fast, old = settled(Graphed(model, QUICK), x), weakref.ref(model.weight.untyped_storage())
     model.weight.data = model.weight * 2

@@ -96,8 +96,7 @@ def test_a_loss_left_on_the_model_keeps_its_gradient(device):
             model.balance.backward()
             yield model.weight.grad
 
-    with pytest.warns(EagerWarning, match="balance needs gradients"):
-        same_story(story)
+    assert [entry.replays for entry in same_story(story)] == [4]
 
 
 def test_a_transform_can_be_a_child_of_another_module(device):

@@ -68,7 +68,7 @@ def test_the_cache_keeps_the_keys_that_were_used_last(capacity, keys):
         if key in cache.variants:
             cache.hit(cache.variants[key].entries[0])
         else:
-            cache.put(key, types.SimpleNamespace(hits=0), Variants())
+            cache.put(key, types.SimpleNamespace(hits=0, evicted=list), Variants())
     assert [entry.key for entry in cache.entries.values()] == list(dict.fromkeys(reversed(keys)))[:capacity][::-1]
     assert (len(keys) - cache.hits - cache.evictions, len(cache.variants)) == (len(cache), len(cache))
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from tests.graphs.test_early_launch import accumulate
 from tests.graphs.twins import against_eager, normal, replays, settled, unseen
-from workbench.graphs import EagerWarning, Graphed, Policy, entry
+from workbench.graphs import EagerWarning, Graphed, Policy
 from workbench.graphs.state import snapshot
 
 
@@ -199,17 +199,6 @@ def test_the_models_own_error_comes_out_and_spoils_nothing(device):
     assert settled(fast, x)(x)[0] == 2
 
 
-@pytest.mark.parametrize(("eager_s", "phase"), [(1, "eager"), (3, "graphed")])
-@pytest.mark.filterwarnings("ignore::workbench.graphs.EagerWarning")
-def test_eager_can_be_kept_where_it_measures_faster(device, monkeypatch, eager_s, phase):
-    ticks = itertools.accumulate(itertools.cycle([0, 2, 0, eager_s]))
-    monkeypatch.setattr(entry, "perf_counter", lambda: next(ticks))
-    count = torch.zeros((), device=device)
-    fast = Graphed(lambda: count.add_(1) + 0, Policy(keep_faster=True))
-    assert [fast().item() for _ in range(30)] == list(range(1, 31))
-    assert fast.report().entries[0].phase == phase
-
-
 def training(device, *, set_to_none=True, **options):
     model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.GELU(), nn.Dropout(0.2), nn.Linear(16, 1)).to(device)
     optimiser = (
@@ -256,14 +245,3 @@ def test_backward_alone_leaves_gradients_for_an_optimiser_outside(device):
     (expected, _), (weight, fast) = train(lambda step: step), train(Graphed)
     torch.testing.assert_close(weight, expected)
     assert [entry.phase for entry in fast.report().entries] == ["graphed"] * 2, fast.explain()
-
-
-@pytest.mark.parametrize("through", ["weights", "input"])
-def test_a_call_that_needs_gradients_gets_them_eagerly(device, through):
-    model = nn.Linear(8, 1).to(device).requires_grad_(through == "weights")
-    fast = Graphed(model)
-    with pytest.warns(EagerWarning, match="needs gradients"):
-        for _ in range(14):
-            x = torch.randn(4, 8, device=device, requires_grad=through == "input")
-            leaf = x if through == "input" else model.weight
-            torch.testing.assert_close(*(torch.autograd.grad(f(x).square().sum(), leaf) for f in (fast, model)))

@@ -49,12 +49,12 @@ def against_eager(build, make_inputs, policy=None, *, calls=CALLS, eager_because
     return fast
 
 
-def same_story(story, *, tolerance=1e-5):
+def same_story(story, *, tolerance=1e-5, **options):
     """`story(wrap)` yields what it sees. That must be the same with `Graphed` for `wrap` as with nothing."""
     made, seen = [], []
 
     def graphed(step):
-        made.append(Graphed(step, Policy(warm_ups=2)))
+        made.append(Graphed(step, Policy(**{"warm_ups": 2} | options)))
         return made[-1]
 
     for wrap in (lambda step: step, graphed):

@@ -10,16 +10,20 @@ from workbench.graphs.variants import Variants
 
 
 class Cache:
-    """Keeps the `capacity` entries that were used last. Subclass it and override `victim` to evict by another rule.
+    """Keeps the entries that were used last. Subclass it and override `victim` to evict by another rule.
 
-    An entry serves one key in one host state, and has `hits`, `replays` and `phase`. Its graphs and their memory go
-    with it.
+    capacity: the most entries.
+    max_bytes: the most that their inputs, outputs and unshared pools may take. By default, 30% of free memory.
+
+    An entry serves one key in one host state, and has `hits`, `replays` and `phase`. Its graphs go with it.
     """
 
-    def __init__(self, capacity: int = 16) -> None:
+    def __init__(self, capacity: int = 256, max_bytes: int | None = None) -> None:
         if capacity < 1:
             raise ValueError(f"capacity must be at least 1, not {capacity}.")
-        self.capacity = capacity
+        if max_bytes is not None and max_bytes < 0:
+            raise ValueError(f"max_bytes must be at least 0, not {max_bytes}.")
+        self.capacity, self.max_bytes = capacity, max_bytes
         self.claimed = False  # keys say nothing of the model, so two transforms cannot share a cache
         self._start()
 
@@ -33,11 +37,22 @@ class Cache:
 
     def put(self, key: Hashable, entry: Any, variants: Variants) -> None:
         while len(self.entries) >= self.capacity:
-            self.discard(self.entries[self.victim()])
-            self.evictions += 1
+            self._evict(self.entries[self.victim()])
         entry.key, entry.number = key, next(self._numbers)
         self.entries[entry.number], self.variants[key] = entry, variants
         variants.add(entry)
+
+    def trim(self, newest: Any, room_bytes: float) -> None:
+        """`newest` has just been captured, and stays whatever its size."""
+        limit = room_bytes if self.max_bytes is None else self.max_bytes
+        held = sum(entry.own_bytes() for entry in self.entries.values())
+        del self.entries[newest.number]
+        try:
+            while held > limit and held > newest.own_bytes():
+                held -= (entry := self.entries[self.victim()]).own_bytes()
+                self._evict(entry)
+        finally:
+            self.entries[newest.number] = newest
 
     def victim(self) -> Hashable:
         """Which of `entries` to evict."""
@@ -53,6 +68,12 @@ class Cache:
     def clear(self) -> None:
         self.entries.clear()
         self.variants.clear()
+
+    def _evict(self, entry: Any) -> None:
+        self.discard(entry)
+        self.evictions += 1
+        if entry.key not in self.variants:
+            entry.evicted()
 
     def _start(self) -> None:
         self.entries: OrderedDict[Hashable, Any] = OrderedDict()  # the most recently used last

@@ -1,38 +1,33 @@
 """The life of one cache entry: eager calls, a capture, a verified replay, and then replays alone."""
 
-import contextlib
-import statistics
-from collections.abc import Callable, Hashable, Iterable
+import dataclasses
+from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
 
-import torch
-
-from workbench.graphs.build.attempt import Attempt, CapturedCall, Surround
-from workbench.graphs.build.capture_recorder import Unsafe
+from workbench.graphs.build.attempt import Branches, CapturedCall, Surround
+from workbench.graphs.build.builder import Builder
+from workbench.graphs.build.context import Context
 from workbench.graphs.build.trial import Trial
-from workbench.graphs.build.undo import make_undo
-from workbench.graphs.build.verification import Verification
 from workbench.graphs.build.warm_up import WarmUp
-from workbench.graphs.cuda.backend import Backend, synchronize
+from workbench.graphs.cuda.backend import synchronize
 from workbench.graphs.cuda.capture import no_collection
-from workbench.graphs.cuda.versions import untested
-from workbench.graphs.entry_states import Eager, Racing, Replaying, State, Verifying, Warming
-from workbench.graphs.errors import Refusal, ReplayError, first_line, warn
+from workbench.graphs.demand import WORTHWHILE_REPLAYS, Visits
+from workbench.graphs.entry_states import Branching, Eager, Racing, Replaying, State, Verifying, Warming
+from workbench.graphs.errors import Refusal, ReplayError, warn
 from workbench.graphs.optrace.outcomes import OutcomeLog, repeating
-from workbench.graphs.planning.planner import plan
-from workbench.graphs.planning.purity import is_safe_to_discard
-from workbench.graphs.policy import FEWEST_WARM_UPS, Policy
+from workbench.graphs.planning.branches import schedule
+from workbench.graphs.planning.purity import has_collectives
+from workbench.graphs.policy import FEWEST_WARM_UPS
+from workbench.graphs.race import Race
 from workbench.graphs.replay.call import Call
 from workbench.graphs.replay.guard import Guard
 from workbench.graphs.replay.program import Undone
 from workbench.graphs.state.snapshot import HostSnapshot
-from workbench.graphs.state.tensors import Storage
 from workbench.records import plan as records
 
-_MOST_ATTEMPTS = 8
 _MOST_PUT_OFF = 3
-_RACED_CALLS = 7
+TUNED_AFTER, _RARE_TUNED_AFTER = 32, 256  # replays. Tuning costs about as much as the first capture did
 
 
 class CacheEntry:
@@ -40,20 +35,20 @@ class CacheEntry:
 
     key: Hashable  # both are the cache's
     number: int
+    first = False  # whether its key had no entry before
 
-    def __init__(
-        self, target: Callable[..., Any], policy: Policy, backend: Backend, call: Call, text: str, state: Warming
-    ) -> None:
-        self._target, self._policy, self._backend = target, policy, backend
-        self._warm_up = WarmUp(target, policy, backend)
+    def __init__(self, context: Context, call: Call, text: str, state: Warming, visits: Visits) -> None:
+        self._context, self._target, self.visits = context, context.target, visits
+        self.warm_up = WarmUp(context.target, context.policy, context.backend)
+        self._builder = Builder(context, self.warm_up)
         self._plan: records.Plan | None = None
-        self._refused: dict[str, str] = {}
+        self._times_us: dict[records.Way, float] = {}
         self._layout = call.key[1:4]
         self.text, self.strides = text, call.key.strides
         self.notes: list[str] = []
         self.state: State = state
         self.guard: Guard | None = None
-        self.hits = self.replays = self.captures = self._put_off = 0
+        self.hits = self.replays = self.captures = self._put_off = self._tuned_at = 0
         self.returned_to = self.paid = False  # for `Variants`
 
     @property
@@ -62,7 +57,7 @@ class CacheEntry:
 
     @property
     def captured(self) -> CapturedCall | None:
-        state = self.state.replaying if isinstance(self.state, Racing) else self.state
+        state = self.state.straight if isinstance(self.state, Branching | Racing) else self.state
         return state.captured if isinstance(state, Verifying | Replaying) else None
 
     def fits(self, call: Call) -> bool:
@@ -75,8 +70,14 @@ class CacheEntry:
             return None
         return state.captured if state.captured.guard.holds() else None
 
-    def pool_bytes(self) -> int | None:
-        return sum(each.pool_bytes() for each in self.captured.program.capturers) if self.captured else None
+    def own_bytes(self) -> int:
+        """What evicting it would free."""
+        return self.captured.own_bytes() if self.captured else 0
+
+    def evicted(self) -> None:
+        """And no other entry has its key."""
+        if self.warm_up.trace is not None:
+            self.visits.evicted(paid=self.replays >= WORTHWHILE_REPLAYS)
 
     def launch_before_checks(self, args: tuple[Any, ...]) -> tuple[Any] | None:
         """Replays before the key is known, if that can do no harm and these tensors fit."""
@@ -86,36 +87,58 @@ class CacheEntry:
         fits = captured.program.inputs.take(args) and captured.guard.memory_holds()
         return (captured.program.run(list(args)),) if fits else None
 
-    def __call__(self, call: Call, launched: tuple[Any] | None = None) -> Any:
-        """`launched` is what `launch_before_checks` gave for this call."""
+    def __call__(self, call: Call, launched: tuple[Any] | None = None, began: float = 0.0) -> Any:
+        """`launched` is what `launch_before_checks` gave for this call, and `began` the time at which it came."""
         match state := self.state:
             case Replaying():
-                return self._replay(state, call, launched)
+                result = self._replay(state, call, launched)
+                if self.replays == self._tuned_at and self.state is state:
+                    self._begin_tuning(state)
+                return result
             case Eager():
                 return self._target(*call.args, **call.kwargs)
             case Racing():
-                return self._race(state, call)
+                return self._race(state, call, perf_counter() - began if began else 0.0)
         with no_collection():  # recording makes enough objects to set off a full collection, which is slow
+            if isinstance(state, Branching):
+                return self._branch(state, call)
             return self._verify(state, call) if isinstance(state, Verifying) else self._warm(state, call)
 
-    def recapture(self, call: Call, surround: Surround) -> None:
+    def tune(self, call: Call) -> None:
+        """Now, and not after some replays. The calls that this takes are undone."""
+        if not isinstance(state := self.state, Replaying) or not self._tuned_at:
+            return
+        trial, replays = Trial(self.warm_up, call), self.replays
+        host = HostSnapshot(trial.reach)
+        self._begin_tuning(state)
+        while self.phase == "racing":
+            self(call)
+            trial.rewind()
+            host.restore()
+        self.replays = replays
+
+    def recapture(self, call: Call, audit: Surround) -> None:
         """Takes no effect. The first capture was verified, and whoever asks for another checks it."""
         if not isinstance(state := self.state, Replaying):
             return
-        trial = Trial(self._warm_up, call)
+        trial = Trial(self.warm_up, call)
         host = HostSnapshot(trial.reach)
-        self._warm_up.call(call, trial.log)
+        self.warm_up.call(call, trial.log)
         trial.end_real_call()
         trial.rewind()
-        self._capture(trial, surround)
-        if captured := self.captured:
-            self._settle(captured, trial, (), discardable=state.discardable)
+        try:
+            self._take(captured := self._builder.capture(trial, state.captured.branches, audit))
+            self._builder.finish(captured, trial)
+            self.state = Replaying(captured, state.discardable)
+        except Refusal as refusal:
+            self._stay_eager(str(refusal))
+        self.warm_up.release()
         trial.rewind()
         host.restore()
 
     def _replay(self, state: Replaying, call: Call, launched: tuple[Any] | None = None) -> Any:
         try:
-            result = launched[0] if launched else state.captured.program.run(call.tensors)
+            result = launched[0] if launched else state.captured.program.run(call.tensors, call.parts)
         except Undone as undone:
             outcomes, reason = undone.outcomes, undone.reason
         except ReplayError as error:
@@ -130,30 +153,36 @@ class CacheEntry:
             return self._target(*call.args, **call.kwargs)
 
     def _warm(self, state: Warming, call: Call) -> Any:
-        if self._warm_up.calls < state.calls or self.guard is None or self._warm_up.trace is None:
+        if self.warm_up.calls < state.calls or self.guard is None or self.warm_up.trace is None:
             return self._call_eagerly(call)
-        if state.lent and not self._warm_up.mutated and state.lent.guard.holds():
+        if state.lent and not self.warm_up.mutated and state.lent.guard.holds():
             return self._verify(Verifying(state.lent, lent=True), call)
         result, trial = self._call_for_trial(call)
-        if trial:
-            with trial.rewound():
-                self._capture(trial, contextlib.nullcontext)
+        try:
+            if trial:
+                with trial.rewound():
+                    self._take(self._builder.capture(trial))
+        except Refusal as refusal:
+            self._plan = self._plan or self._builder.refused_plan
+            self._stay_eager(str(refusal))
         return result
 
     def _call_eagerly(self, call: Call, log: OutcomeLog | None = None) -> Any:
-        warm_up = self._warm_up
+        warm_up = self.warm_up
         result = warm_up.call(call, log)
-        if warm_up.cause:
+        if warm_up.needs_identity:
+            self.state = Eager("an argument has to be keyed by its identity")
+        elif warm_up.cause:
             self._stay_eager(warm_up.cause)
         elif self.guard is None and warm_up.dependencies:
-            self.guard = Guard(warm_up.dependencies)
+            self.guard = Guard(warm_up.dependencies, counts_gradients=not warm_up.differentiable)
         return result
 
     def _call_for_trial(self, call: Call) -> tuple[Any, Trial | None]:
         """No trial can follow a call that has changed the state in which it was made."""
-        trial = Trial(self._warm_up, call)
+        trial = Trial(self.warm_up, call)
         result = self._call_eagerly(call, trial.log)
-        if isinstance(self.state, Eager) or self.guard is None:
+        if isinstance(self.state, Eager) or self.guard is None or self.warm_up.trace is None:
             return result, None
         if not self.guard.holds_but_for_gradients():
             self._put_off += 1
@@ -163,126 +192,130 @@ class CacheEntry:
         trial.end_real_call()
         return result, trial
 
-    def _capture(self, trial: Trial, surround: Surround) -> None:
-        freed = False
-        for number in range(_MOST_ATTEMPTS):
-            if number:
-                trial.rewind()
-            attempt = None
-            try:
-                attempt = Attempt(self._warm_up, self._policy, self._backend, trial, surround)
-                return self._captured(attempt.capture(self._target, self._refused))
-            except Unsafe as unsafe:
-                self._refused[unsafe.name], reason = unsafe.message, str(unsafe)
-                self._warm_up.mark_refused(self._refused)
-                continue
-            except Refusal as refusal:
-                reason = str(refusal)
-                if isinstance(refusal.__cause__, torch.OutOfMemoryError) and not freed:
-                    freed = True
-                    torch.cuda.empty_cache()  # which the allocator cannot do during a capture
-                    continue
-                if attempt:
-                    self._note_refusal(attempt)
-            except Exception as error:
-                reason = f"the capture raised {first_line(error)}{untested(torch.__version__)}"
-            break
-        self._stay_eager(reason)
-
-    def _note_refusal(self, attempt: Attempt) -> None:
-        """The eager calls' plan is whole, so it is the one to show, unless it lacks what the capture met."""
-        seen, expected = plan(attempt.recorder.trace, self._policy), self._warm_up.plan
-        self._plan = seen if seen.refusal and not (expected and expected.refusal) else None
-
-    def _captured(self, captured: CapturedCall) -> None:
-        self.captures += 1
+    def _take(self, captured: CapturedCall) -> None:
+        self.captures, self.visits.family.graphed = self.captures + 1, True
         self.state, self.guard, self._plan = Verifying(captured), captured.guard, captured.plan
         self.notes += [note for note in captured.notes if note not in self.notes]
         if not captured.segments:
             raise Refusal("it launches nothing on the GPU that a graph could hold")
 
     def _verify(self, state: Verifying, call: Call) -> Any:
-        captured = state.captured
         result, trial = self._call_for_trial(call)
-        if trial is None or self._warm_up.trace is None:
-            return result
-        verification = Verification(captured.program, trial, result)
-        with trial.rewound():
-            mismatch = verification.mismatch(captured.plan.trace, self._warm_up.trace)
-        if state.lent and (mismatch or self._warm_up.mutated):
-            self.state = Warming(FEWEST_WARM_UPS)
-        elif mismatch:
-            self._stay_eager(mismatch + untested(torch.__version__))
-        elif state.lent:
-            self._borrow(captured)
-        else:
-            written = [trial.before.kept[key][0] for key in verification.written]
-            quiet = not (written or verification.draws) and self._only_computes(captured, call)
-            self._settle(captured, trial, written, discardable=quiet)
-            for note in captured.program.capturers[0].notes:
-                warn(note)
+        try:
+            if trial and state.lent:
+                self._borrow(state.captured, trial, result)
+            elif trial:
+                self._settle(self._verified(state.captured, trial, result))
+        except Refusal as refusal:
+            if state.lent:
+                self.state = Warming(FEWEST_WARM_UPS)
+            else:
+                self._stay_eager(str(refusal))
         return result
 
-    def _settle(self, captured: CapturedCall, trial: Trial, written: Iterable[Storage], *, discardable: bool) -> None:
-        program, versioned = captured.program, (tensor.untyped_storage() for tensor in self._warm_up.versioned)
-        unseen = [*written, *versioned] if captured.foreign else []
-        try:
-            program.undo = make_undo(
-                program, captured.plan.trace, captured.state, unseen, captured.guard.dependencies, trial
-            )
-        except Refusal as refusal:
-            return self._stay_eager(str(refusal))
-        replaying = Replaying(captured, discardable)
-        self.state = Racing(replaying) if self._policy.keep_faster else replaying
-        self._warm_up.release()
+    def _verified(self, captured: CapturedCall, trial: Trial, result: Any) -> Replaying:
+        verification = self._builder.verify(captured, trial, result)
+        written = [trial.before.kept[key][0] for key in verification.written]
+        self._builder.finish(captured, trial, written)
+        quiet = not (written or verification.draws) and self._builder.only_computes(captured, trial.call)
+        return Replaying(captured, discardable=quiet)
 
-    def _borrow(self, captured: CapturedCall) -> None:
-        assert self._warm_up.dependencies
-        self.guard = captured.guard.also(self._warm_up.dependencies)
+    def _settle(self, state: Replaying) -> None:
+        self.state, self.visits.family.refusals = state, 0
+        if not has_collectives(state.captured.plan.trace):  # or ranks would have to agree on what they measured
+            self._tuned_at = TUNED_AFTER if self.visits.frequent else _RARE_TUNED_AFTER
+        self.warm_up.release()
+        for note in state.captured.program.capturers[0].notes:
+            warn(note)
+
+    def _borrow(self, captured: CapturedCall, trial: Trial, result: Any) -> None:
+        assert self.warm_up.dependencies
+        self._builder.verify(captured, trial, result)
+        if self.warm_up.mutated:
+            raise Refusal("it writes to an argument")
+        self.guard = captured.guard.also(self.warm_up.dependencies)
         self.state, self._plan = Replaying(captured, discardable=False), captured.plan
         self.notes.append("It runs the graphs of an entry whose arguments have other strides.")
-        self._warm_up.release()
+        self.warm_up.release()
 
-    def _only_computes(self, captured: CapturedCall, call: Call) -> bool:
-        """One verified replay is not proof enough: a kernel that adds zeros to the state seems to leave it alone."""
-        program, warm_up = captured.program, self._warm_up
-        if captured.plan.breaks or program.write_backs or program.outputs.published or program.versioned:
-            return False
-        if self._policy.borrow_outputs or program.inputs.learnable:  # the last result may be this call's argument
-            return False
-        if captured.foreign and (warm_up.may_assert or not warm_up.counts_its_writes):
-            return False
-        return is_safe_to_discard(captured.plan.trace) and all(tensor.is_floating_point() for tensor in call.tensors)
+    def _begin_tuning(self, straight: Replaying) -> None:
+        """A pair's forward keeps its order: a second capture would hold all its activations again."""
+        captured, self._tuned_at = straight.captured, 0
+        movable = self._context.policy.branches and not (captured.foreign or captured.program.pair)
+        if movable and (spread := schedule(captured.plan)):
+            self.state = Branching(straight, Branches(spread, captured.plan.trace))
+        else:
+            self._begin_race(straight, None)
 
-    def _race(self, state: Racing, call: Call) -> Any:
-        """Real calls are timed, each way in turn, so that nothing has to be undone."""
-        assert self._warm_up.device
-        replaying = len(state.replays_s) <= len(state.eager_s)
-        synchronize(self._warm_up.device)
-        started = perf_counter()
-        result = self._replay(state.replaying, call) if replaying else self._target(*call.args, **call.kwargs)
-        synchronize(self._warm_up.device)
-        (state.replays_s if replaying else state.eager_s).append(perf_counter() - started)
-        if len(state.eager_s) == _RACED_CALLS:
-            replay_us, eager_us = (statistics.median(times) * 1e6 for times in (state.replays_s, state.eager_s))
-            self.state = state.replaying
-            if eager_us < replay_us:
-                self._stay_eager(f"eager measured faster: {eager_us:.1f} µs a call, against {replay_us:.1f} µs")
+    def _branch(self, state: Branching, call: Call) -> Any:
+        result, trial = self._call_for_trial(call)
+        try:
+            if trial and state.branched:
+                branched = self._verified(state.branched, trial, result)
+                if state.branched.noisy and not state.straight.captured.noisy:  # a race would look like atomics
+                    raise Refusal("its first replay differs from eager, and from its second")
+                self._begin_race(state.straight, branched)
+            elif trial:
+                with trial.rewound():
+                    state.branched = self._builder.capture(trial, state.branches)
+        except Refusal as refusal:
+            self.notes.append(f"Its operators keep their order. With branches, {refusal}.")
+            self._begin_race(state.straight, None)
         return result
+
+    def _begin_race(self, straight: Replaying, branched: Replaying | None) -> None:
+        ways: list[records.Way] = ["straight"]
+        ways += ["branched"] if branched else []
+        ways += ["eager"] if self._context.policy.keep_faster else []
+        self.state = Racing(straight, branched, Race(ways)) if len(ways) > 1 else straight
+        self.warm_up.release()
+
+    def _race(self, state: Racing, call: Call, checks_s: float) -> Any:
+        """Real calls are timed, so that nothing has to be undone. One that stays eager is later spared the checks."""
+        assert self.warm_up.device
+        graphs = {"straight": state.straight, "branched": state.branched}
+        replaying = graphs.get(way := state.race.turn)
+        synchronize(self.warm_up.device)
+        started = perf_counter()
+        result = self._replay(replaying, call) if replaying else self._target(*call.args, **call.kwargs)
+        host_s = perf_counter() - started
+        synchronize(self.warm_up.device)
+        seconds = perf_counter() - started
+        if replaying:
+            seconds = max(seconds, host_s + checks_s) if replaying.discardable else seconds + checks_s
+        state.race.add(way, seconds)
+        if state.race.over and self.state is state:
+            self._end_race(state.race, graphs.get(state.race.winner()))
+        return result
+
+    def _end_race(self, race: Race, winner: Replaying | None) -> None:
+        self._times_us = times = race.times_us()
+        if winner:
+            self.state, self.guard, self._plan = winner, winner.captured.guard, winner.captured.plan
+        else:
+            graph_us = min(us for way, us in times.items() if way != "eager")
+            self._stay_eager(f"eager measured faster: {times['eager']:.1f} µs a call, against {graph_us:.1f} µs")
 
     def _stay_eager(self, reason: str) -> None:
         """It keeps a guard, since the cause may go, as a hook does when it is removed."""
-        dependencies = self._warm_up.dependencies
+        dependencies = self.warm_up.dependencies
         self.state, self.guard = Eager(reason), Guard(dependencies, counts_gradients=False) if dependencies else None
-        self._warm_up.release()
-        warn(f"{name_of(self._target)} stays eager for ({self.text}): {reason}.")
+        self.visits.family.refusals += not self.replays
+        self.warm_up.release()
+        warn(f"{self._context.name} stays eager for ({self.text}): {reason}.")
 
     def report(self) -> records.Entry:
-        captured, reason = self.captured, self.state.reason if isinstance(self.state, Eager) else ""
-        counts = self.hits, self.replays, self.captures, len(captured.segments) if captured else 0
-        made = self._plan or self._warm_up.plan
-        return records.Entry(self.text, self.phase, reason, *counts, self.pool_bytes(), made, list(self.notes))
-
-
-def name_of(target: Any) -> str:
-    return str(getattr(target, "__name__", type(target).__name__))
+        reason = self.state.reason if isinstance(self.state, Eager) else ""
+        made = self._plan or self.warm_up.plan
+        entry = records.Entry(self.text, self.phase, reason, self.hits, self.replays, self.captures, plan=made)
+        entry.notes, entry.times_us = list(self.notes), dict(self._times_us)
+        if not (captured := self.captured):
+            return entry
+        parts = captured.program.pair.parts if captured.program.pair else []
+        return dataclasses.replace(
+            entry,
+            graphs=len(captured.segments),
+            pool_bytes=captured.pool_bytes(),
+            branched=captured.branches is not None,
+            backward=[each for part in parts for each in part.graphed.report().entries],
+        )

@@ -1,9 +1,13 @@
-"""The states of a cache entry, in the order in which it goes through them. Any of them can end in `Eager`."""
+"""The states of a cache entry, in the order in which it goes through them. Any of them can end in `Eager`.
 
-from dataclasses import dataclass, field
+An entry that has replayed for a while is tuned: it goes through `Branching` and `Racing`, and back to `Replaying`.
+"""
+
+from dataclasses import dataclass
 from typing import ClassVar
 
-from workbench.graphs.build.attempt import CapturedCall
+from workbench.graphs.build.attempt import Branches, CapturedCall
+from workbench.graphs.race import Race
 from workbench.records import plan as records
 
 
@@ -29,11 +33,19 @@ class Replaying:
 
 
 @dataclass
+class Branching:
+    phase: ClassVar[records.Phase] = "racing"
+    straight: Replaying
+    branches: Branches
+    branched: CapturedCall | None = None  # not verified yet
+
+
+@dataclass
 class Racing:
     phase: ClassVar[records.Phase] = "racing"
-    replaying: Replaying
-    replays_s: list[float] = field(default_factory=list)
-    eager_s: list[float] = field(default_factory=list)
+    straight: Replaying
+    branched: Replaying | None
+    race: Race
 
 
 @dataclass
@@ -42,4 +54,4 @@ class Eager:
     reason: str
 
 
-State = Warming | Verifying | Racing | Replaying | Eager
+State = Warming | Verifying | Replaying | Branching | Racing | Eager

@@ -1,39 +1,35 @@
 """The transform itself."""
 
 import copy
+import functools
+import itertools
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from time import perf_counter
 from typing import Any, Self
 
 import torch
 
+from workbench.graphs.admission import Admission
 from workbench.graphs.build.attempt import Surround
-from workbench.graphs.build.warm_up import roots_of
+from workbench.graphs.build.context import Context, SharedPool
 from workbench.graphs.cache import Cache
 from workbench.graphs.cuda.backend import Backend
 from workbench.graphs.cuda.internals import any_mode_is_on, default_device
+from workbench.graphs.cuda.pools import Pool
 from workbench.graphs.cuda.versions import too_old
-from workbench.graphs.entry import CacheEntry, name_of
-from workbench.graphs.entry_states import Warming
+from workbench.graphs.entry import CacheEntry
 from workbench.graphs.errors import Refusal, warn
 from workbench.graphs.optrace.eager_functions import active
-from workbench.graphs.policy import FEWEST_WARM_UPS, Policy
+from workbench.graphs.policy import BackwardPolicy, Policy
 from workbench.graphs.proxy import Proxy
 from workbench.graphs.replay.call import Call
 from workbench.graphs.replay.keys import Keys
-from workbench.graphs.state.changes import Change
-from workbench.graphs.state.reach import Reach
-from workbench.graphs.state.snapshot import room_bytes
-from workbench.graphs.variants import Variants
 from workbench.records.plan import Report
 from workbench.records.plan_text import explain
 
-_RESTLESS_MISSES = 32
-_CHANGES_TOO_OFTEN = (
-    "{} stays eager for ({}) while a value that it reads changes too often for a graph to pay: {}. Keep that value "
-    "in a tensor on the GPU and update it in place, or pass it in as a tensor."
-)
+_NONE: Iterator[bool] = iter(())
 
 
 class Graphed(Proxy):
@@ -52,11 +48,9 @@ class Graphed(Proxy):
         if isinstance(policy, type):
             raise TypeError(f"Give an instance of the policy: {policy.__name__}().")
         self.policy, self.__wrapped__ = policy or Policy(), model
-        self._keys: Keys | None = None
         self._lock = threading.RLock()  # calls share the graphs' buffers
-        self._misses_in_a_row = 0
-        self._last: Callable[[], CacheEntry | None] = lambda: None
-        self._steady = False
+        self._calls = _Calls()
+        self._unchecked = _NONE  # true for each call that is to go straight to the model
         self.cache = Cache() if cache is None else cache
 
     @property
@@ -70,34 +64,32 @@ class Graphed(Proxy):
         cache.claimed, self._cache = True, cache
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if next(self._unchecked, False):
+            return self.__wrapped__(*args, **kwargs)
         if active.recorder is not None or self._backend.capturing():
             return self.__wrapped__(*args, **kwargs)  # it becomes part of the outer graph
         with self._lock:
-            # The guard reads every module, so the entry that served the last two calls is launched first.
-            expected = self._last() if self._steady and not (kwargs or any_mode_is_on()) else None
-            started, self._steady = expected.launch_before_checks(args) if expected else None, False
-            if (call := self._call(args, kwargs)) is None:
+            if (calls := self._calls).under_way:  # from an eager step, whose graphs still need their memory
                 return self.__wrapped__(*args, **kwargs)
-            key = self.policy.cache_key(call)
-            if (variants := self._cache.variants.get(key)) is None or (entry := variants.find()) is None:
-                return self._miss(key, variants, call)
-            self._cache.hit(entry)
-            self._misses_in_a_row = 0
-            if not entry.fits(call):
-                return self._eagerly("cache_key gives one key to tensors of different layouts", args, kwargs)
-            self._steady, self._last = self._last() is entry, weakref.ref(entry)
-            if entry.phase in ("graphed", "eager"):
-                return entry(call, started if entry is expected else None)
-            return self._prepare(entry, call)
+            calls.under_way = True
+            try:
+                return self._serve(calls, args, kwargs)
+            finally:
+                calls.under_way = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a decorator on a method. The instance is an argument like any other, and is keyed by identity."""
-        return self if instance is None else lambda *args, **kwargs: self(instance, *args, **kwargs)
+        if instance is None:
+            return self
+        if (admission := self._admission()) is not None:
+            admission.keys.holders.keep_apart(instance)
+        return lambda *args, **kwargs: self(instance, *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A transform of a copy of the model, under the same policy, with no graphs yet."""
         memo[id(self)] = twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _keys=None, _lock=threading.RLock(), _cache=self._cache._emptied(), _steady=False)
+        own = {"_lock": threading.RLock(), "_calls": _Calls(), "_unchecked": _NONE, "_cache": self._cache._emptied()}
+        vars(twin).update(vars(self), **own)
         twin.__wrapped__ = copy.deepcopy(self.__wrapped__, memo)
         return twin
 
@@ -105,7 +97,7 @@ class Graphed(Proxy):
         """Forgets every graph, and frees its memory. Call it after changing state that Python cannot see."""
         with self._lock:
             self._cache.clear()
-            self._keys = None
+            self._calls, self._unchecked = _Calls(), _NONE
 
     def report(self) -> Report:
         """Each cache entry, with its plan."""
@@ -117,94 +109,84 @@ class Graphed(Proxy):
         """The report, as text."""
         return explain(self.report())
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        if self._keys is None and (problem := too_old(torch.__version__)):
-            warn(f"{problem.rstrip('.')}; until then every call is eager.")
-            return None
-        self._keys = self._keys or Keys(self.__wrapped__, self.policy)
-        try:
-            call = self._keys.call(args, kwargs, default_device())
-            reason = "an argument is a sparse, nested or wrapper tensor, which has no single address"
-        except Refusal as refusal:
-            call, reason = None, str(refusal)
-        if call is None:
-            warn(f"This call stays eager: {reason}.")
-        return call
-
-    def _eagerly(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        warn(f"This call stays eager: {reason}.")
-        return self.__wrapped__(*args, **kwargs)
-
-    def _miss(self, key: Hashable, variants: Variants | None, call: Call) -> Any:
-        self._cache.misses += 1
-        changes: list[Change] = []
-        if variants is None:
-            self._count_new_key()
+    def _serve(self, calls: "_Calls", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # The guard reads every module, so the entry that served the last two calls is launched first.
+        began, expected = perf_counter(), calls.last() if calls.steady and not (kwargs or any_mode_is_on()) else None
+        started, calls.steady = expected.launch_before_checks(args) if expected else None, False
+        if (admission := calls.admission or self._admission()) is None or (
+            call := _call(admission, args, kwargs)
+        ) is None:
+            return self.__wrapped__(*args, **kwargs)
+        key, cache, demand = self.policy.cache_key(call), self._cache, admission.demand
+        demand.calls += 1
+        entry = variants.find() if (variants := cache.variants.get(key)) else None
+        if entry is None or entry.phase == "warming":
+            entry = admission.admit(cache, self._context(calls), key, call, entry)
         else:
-            latest = variants.entries[0]
-            changes = latest.guard.changes() if latest.guard else []
-            if not variants.admits(changes):
-                if changes and not variants.warned and latest.phase != "eager":
-                    variants.warned = True
-                    warn(_CHANGES_TOO_OFTEN.format(name_of(self.__wrapped__), latest.text, changes[0]))
-                return self.__wrapped__(*call.args, **call.kwargs)
-            self._make_room(variants, call)
-        entry = CacheEntry(
-            self.__wrapped__, self.policy, self._backend, call, self._text(call, key), self._start(variants, call)
-        )
-        entry.notes += [f"It serves another host state than the entry before it: {each}." for each in changes[:1]]
-        self._cache.put(key, entry, variants or Variants())
-        return self._prepare(entry, call)
-
-    def _count_new_key(self) -> None:
-        self._misses_in_a_row += 1
-        if self._misses_in_a_row >= _RESTLESS_MISSES:
-            warn(
-                "Every call has a new cache key, so none is graphed. Pad the shapes, pass numbers that change as "
-                "tensors, or give the cache more capacity."
-            )
-
-    def _start(self, variants: Variants | None, call: Call) -> Warming:
-        """Calls that have been seen to repeat, in another state or with other strides, need not wait as long."""
-        for strides in {entry.strides for entry in self._cache.entries.values()} - {call.key.strides}:
-            other = copy.copy(call)
-            other.key = call.key._replace(strides=strides)
-            alike = self._cache.variants.get(self.policy.cache_key(other))
-            if alike and (lent := next(filter(None, (entry.lend() for entry in alike.entries)), None)):
-                return Warming(FEWEST_WARM_UPS, lent)
-        repeats = variants is not None and variants.captured
-        return Warming(FEWEST_WARM_UPS if repeats else self.policy.warm_ups)
-
-    def _make_room(self, variants: Variants, call: Call) -> None:
-        """The graphs of earlier states, and the tensors that only they still hold, may take a share of free memory."""
-        current = Reach(roots_of(self.__wrapped__, call))
-        device = self._backend.choose([*call.tensors, *current.tensors.values()])
-        room, counted = room_bytes(device) if device else 0, set(current.names)
-        for entry in list(variants.entries):
-            stale = {id(each): each for each in entry.guard.storages if id(each) not in counted} if entry.guard else {}
-            held = (entry.pool_bytes() or 0) + sum(storage.nbytes() for storage in stale.values())
-            if held > room or (entry.guard and not entry.guard.memory_holds()):
-                self._cache.discard(entry)
-                self._cache.evictions += 1
-            else:
-                room, counted = room - held, counted | stale.keys()
-
-    def _prepare(self, entry: CacheEntry, call: Call) -> Any:
-        """A call may show that an argument is part of the model's state, which changes the keys of later ones."""
-        keys, guard = self._keys, entry.guard
-        result = entry(call)
-        if keys and entry.guard and entry.guard is not guard:
-            keys.note_state(entry.guard.storages)
-        if entry.captures and (variants := self._cache.variants.get(entry.key)):
-            variants.captured = True
+            cache.hit(entry)
+            demand.new_in_a_row = 0
+        if entry is None or entry.phase == "eager":
+            if unchecked := admission.unserved(entry):
+                self._unchecked = itertools.repeat(True, unchecked)
+            return self.__wrapped__(*args, **kwargs)
+        if not entry.fits(call):
+            warn("This call stays eager: cache_key gives one key to tensors of different layouts.")
+            return self.__wrapped__(*args, **kwargs)
+        demand.served()
+        if not (steady := calls.last() is entry):
+            calls.last = weakref.ref(entry)
+        calls.steady = steady
+        if entry.phase == "graphed":
+            return entry(call, started if entry is expected else None)
+        guard = entry.guard
+        result = entry(call, None, began)
+        admission.review(cache, calls.pool, entry, call, has_new_guard=entry.guard is not guard)
         return result
 
-    def _text(self, call: Call, key: Hashable) -> str:
-        assert self._keys
-        if key is call.key:
-            return self._keys.text(call)
-        extra = [part for part in key if part is not call.key] if type(key) is tuple else ["the policy's own key"]
-        return ", ".join([self._keys.text(call), *(f"{part!s:.60}" for part in extra)])
+    def _admission(self) -> Admission | None:
+        if self._calls.admission is None:
+            if problem := too_old(torch.__version__):
+                warn(f"{problem.rstrip('.')}; until then every call is eager.")
+                return None
+            self._calls.admission = Admission(Keys(self.__wrapped__, self.policy))
+        return self._calls.admission
+
+    def _context(self, calls: "_Calls") -> Context:
+        backward = functools.partial(_backward_transform, self.policy, self._backend)
+        return Context(self.__wrapped__, self.policy, self._backend, calls.pool, {}, backward)
+
+
+class _Calls:
+    """What a transform keeps from call to call. Setting an attribute of the transform itself is slow."""
+
+    def __init__(self, pool: Pool | None = None) -> None:
+        self.admission: Admission | None = None
+        self.pool = SharedPool(pool)
+        self.last: Callable[[], CacheEntry | None] = lambda: None
+        self.steady = self.under_way = False
+
+
+def _call(admission: Admission, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    try:
+        call = admission.keys.call(args, kwargs, default_device())
+        reason = "an argument is a sparse, nested or wrapper tensor, which has no single address"
+    except Refusal as refusal:
+        call, reason = None, str(refusal)
+    if call is None:
+        warn(f"This call stays eager: {reason}.")
+    return call
+
+
+def _backward_transform(policy: Policy, backend: Backend, backward: Callable[..., Any], pool: Pool) -> Graphed:
+    fast = Graphed(backward, BackwardPolicy(policy))
+    fast._backend, fast._calls = backend, _Calls(pool)
+    return fast
+
+
+def tune(fast: Graphed, args: tuple[Any, ...]) -> None:
+    """For an audit, whose later calls must all be replays of one graph. This is not a call."""
+    if found := _entry_for(fast, args):
+        found[0].tune(found[1])
 
 
 def recapture(fast: Graphed, args: tuple[Any, ...], surround: Surround) -> None:
@@ -212,7 +194,12 @@ def recapture(fast: Graphed, args: tuple[Any, ...], surround: Surround) -> None:
 
     `surround` is entered round each capture itself, and not round the copies that undo it.
     """
-    call = fast._call(args, {})
-    variants = call and fast.cache.variants.get(fast.policy.cache_key(call))
-    if call and variants and (entry := variants.find()):
-        entry.recapture(call, surround)
+    if found := _entry_for(fast, args):
+        found[0].recapture(found[1], surround)
+
+
+def _entry_for(fast: Graphed, args: tuple[Any, ...]) -> tuple[CacheEntry, Call] | None:
+    call = (admission := fast._admission()) and _call(admission, args, {})
+    key: Hashable = call and fast.policy.cache_key(call)
+    entry = variants.find() if (variants := fast.cache.variants.get(key)) else None
+    return (entry, call) if entry and call else None

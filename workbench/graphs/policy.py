@@ -22,6 +22,10 @@ def mark_static(tensor: _T) -> _T:
     return tensor
 
 
+def is_marked_static(tensor: "torch.Tensor") -> bool:
+    return _MARK in tensor.__dict__
+
+
 class Policy:
     """Set its options, or subclass it and override `can_fuse`, `classify` or `cache_key`.
 
@@ -31,13 +35,14 @@ class Policy:
     share_graphs: repeated regions with the same weights run one graph, at the cost of copying activations in and out.
     copy_weights: so do those with other weights, which are copied in too.
     borrow_outputs: return the graph's own output tensors and gradients, which the next call overwrites.
+    branches: let operators that do not depend on each other run at once, where that measures faster.
     keep_faster: time some calls each way, and stay eager if that is faster.
     fold: replay random numbers with no prologue.
     """
 
     warm_ups = 8
-    capture_collectives = copy_weights = borrow_outputs = keep_faster = False
-    share_graphs = fold = True
+    capture_collectives = copy_weights = borrow_outputs = False
+    share_graphs = branches = keep_faster = fold = True
     tags = tags
     _unsafe: tuple[str, ...] = ()
 
@@ -70,3 +75,15 @@ class Policy:
     def cache_key(self, call: "Call") -> Hashable:
         """Calls with equal keys, in the same host state, share a graph. Add any state that Python cannot see."""
         return call.key
+
+
+class BackwardPolicy(Policy):
+    """For the backward of a verified call. Its arguments are gradients, of which `forward` knows nothing."""
+
+    def __init__(self, forward: Policy) -> None:
+        inherited = ("share_graphs", "copy_weights", "branches", "keep_faster", "fold")
+        super().__init__(warm_ups=FEWEST_WARM_UPS, **{name: getattr(forward, name) for name in inherited})
+        self._forward, self.tags = forward, forward.tags
+
+    def can_fuse(self, op: Op) -> Tag | bool:
+        return self._forward.can_fuse(op)

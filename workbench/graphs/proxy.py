@@ -4,13 +4,22 @@ from typing import Any
 
 import torch
 
+from workbench.graphs.methods import calls_back, through
+
 _CHAINED = ("train", "eval", "to", "cuda", "cpu", "float", "double", "half", "bfloat16", "requires_grad_", "apply")
 
 
 class Proxy:
-    """The model's own attributes, such as `parameters` and `eval`, are read and set through it."""
+    """The model's own attributes, such as `parameters` and `eval`, are read and set through it.
+
+    Its own methods, such as `generate`, call this in its place.
+    """
 
     __wrapped__: Any
+    _lock: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -21,6 +30,8 @@ class Proxy:
         if name.startswith("__"):
             raise AttributeError(name)
         value = getattr(model := self.__wrapped__, name)
+        if calls_back(model, name, value):
+            return through(self, self._lock, value)
         if name not in _CHAINED or not callable(value):
             return value
         return lambda *args, **kwargs: self if (result := value(*args, **kwargs)) is model else result

@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from workbench.graphs.demand import WORTHWHILE_REPLAYS
+
 if TYPE_CHECKING:
     from workbench.graphs.entry import CacheEntry
     from workbench.graphs.state.changes import Change
 
-_WORTHWHILE_REPLAYS = 12  # about what a warm-up, a capture and a verification cost
 _FREE_TRIES = 4
 _LONGEST_WAIT = 256
 
@@ -17,7 +18,7 @@ class Variants:
 
     def __init__(self) -> None:
         self.entries: list[CacheEntry] = []  # the most recently used first
-        self.warned = self.captured = False
+        self.warned = False
         self._unpaid = self._lasted = 0
         self._changes: list[Change] = []
 
@@ -43,7 +44,7 @@ class Variants:
     def admits(self, changes: "list[Change]") -> bool:
         """Whether to make an entry for the present state, which differs so from that of the latest entry."""
         for entry in self.entries:
-            if entry.replays >= _WORTHWHILE_REPLAYS and not entry.paid:
+            if entry.replays >= WORTHWHILE_REPLAYS and not entry.paid:
                 entry.paid, self._unpaid, self.warned = True, 0, False
         if self._unpaid < _FREE_TRIES:
             return True

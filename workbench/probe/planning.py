@@ -11,6 +11,7 @@ import torch
 
 from workbench.graphs import EagerWarning, Graphed
 from workbench.graphs.build.preview import preview
+from workbench.graphs.graphed import tune
 from workbench.graphs.optrace.dispatch import Functions
 from workbench.probe.environment import environment
 from workbench.probe.loading import Builder
@@ -38,6 +39,7 @@ def _captured(builder: Builder, config: Config) -> Report:
     with warnings.catch_warnings(action="ignore", category=EagerWarning):
         for _ in range(SETTLING_CALLS + 1):
             fast(*workload.inputs)
+        tune(fast, tuple(workload.inputs))
     return fast.report()
 
 

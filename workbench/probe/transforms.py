@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from workbench.graphs import EagerWarning, FoldedGraph, Graphed, Policy
 from workbench.graphs.cuda.folded import folding_problem, ordinary_replay
-from workbench.graphs.graphed import recapture
+from workbench.graphs.graphed import recapture, tune
 from workbench.probe.capturing import CaptureMode, Prepared
 from workbench.records.config import Config
 from workbench.records.events import Event, Limit, Regions
@@ -22,7 +22,8 @@ SETTLING_CALLS = 1 + Policy.warm_ups + 2
 
 
 def policy_of(config: Config) -> Policy:
-    return Policy(unsafe=config.unsafe)
+    """The workbench itself says whether the graph is faster than eager."""
+    return Policy(unsafe=config.unsafe, keep_faster=False)
 
 
 class FoldedMode(CaptureMode):
@@ -62,6 +63,7 @@ class RegionsMode(CaptureMode):
         with self.unseen(), warnings.catch_warnings(action="ignore", category=EagerWarning):
             for _ in range(SETTLING_CALLS):
                 self._call()
+            tune(self._fast, tuple(self.workload.inputs))
 
     def prepare(self) -> Prepared:
         started = time.perf_counter()

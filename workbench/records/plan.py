@@ -14,6 +14,7 @@ Origin = Literal["input", "state", "hidden", "carried", "constant", "operator", 
 OpKind = Literal["operator", "triton", "function", "python", "unseen"]
 InputKind = Literal["static", "copied", "mutated"]
 Phase = Literal["warming", "verifying", "racing", "graphed", "eager"]
+Way = Literal["straight", "branched", "eager"]
 
 
 @dataclass(slots=True)
@@ -140,6 +141,9 @@ class Entry:
     pool_bytes: int | None = None
     plan: Plan | None = None
     notes: list[str] = field(default_factory=list)
+    branched: bool = False  # whether its graphs hold only the true dependencies
+    times_us: dict[Way, float] = field(default_factory=dict)  # of a call, for each way that was timed
+    backward: list["Entry"] = field(default_factory=list)  # the graphs behind its results' `grad_fn`
 
 
 @dataclass(slots=True)

@@ -93,6 +93,18 @@ def repetition(plan: Plan, step: Step, names: list[str]) -> str:
     return f"Shares its plan{'' if first else f' with {names[step.template]}'}, but not its graph: {step.sharing}."
 
 
+def measured(entry: Entry) -> str:
+    """What came of timing its graphs with branches, or nothing."""
+    times = entry.times_us
+    if "branched" not in times:
+        return ""
+    both = f"{times['branched']:,.1f} µs a call, against {times['straight']:,.1f} µs"
+    if entry.branched:
+        gain = times["straight"] / times["branched"]
+        return f"With branches it measured {gain:.2f}× faster than in one line: {both}."
+    return f"Its branches were dropped, since they measured no faster than one line: {both}."
+
+
 def explain(report: Report) -> str:
     lines = [line for entry in report.entries for line in _entry(entry)] or ["Nothing has been called yet."]
     return "\n".join([*lines, f"Cache: hits {report.hits}, misses {report.misses}, evictions {report.evictions}."])
@@ -105,4 +117,8 @@ def _entry(entry: Entry) -> list[str]:
         names = titles(plan)
         for step, name in zip(plan.steps, names, strict=True):
             lines.append(f"  {name} [{extent(plan, step)}]: {why(plan, step, names)}")
-    return lines + [f"  {note}" for note in entry.notes]
+    lines += [f"  {note}" for note in (*filter(None, [measured(entry)]), *entry.notes)]
+    for backward in entry.backward:
+        first, *rest = _entry(backward)
+        lines += [f"  Backward {first}", *(f"  {line}" for line in rest)]
+    return lines

@@ -1,6 +1,6 @@
 """Turns a finished capture into a program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,19 +15,24 @@ from workbench.graphs.replay.inputs import Inputs
 from workbench.graphs.replay.program import Fetch, Outputs
 from workbench.graphs.replay.steps import EagerStep, Progress
 from workbench.graphs.state.reach import Reach, Slot, is_open
-from workbench.graphs.state.structure import TreeSpec, flatten, is_record
+from workbench.graphs.state.structure import TreeSpec, flatten, is_record, with_given
 from workbench.graphs.state.tensors import is_dense, is_plain, span_bytes
 from workbench.records.plan import Plan, Step, Value
 
 
-def flatten_result(result: Any, tensors: list[torch.Tensor], reach: Reach) -> TreeSpec:
-    """Objects that the call made, such as a key-value cache, are opened, so that each call can return new ones."""
+def flatten_result(result: Any, tensors: list[torch.Tensor], reach: Reach, parts: Sequence[Any]) -> TreeSpec:
+    """Objects that the call made, such as a key-value cache, are opened, so that each call can return new ones.
+
+    `parts` are the holders that it was given, and the objects in them.
+    """
+    places = {id(part): at for at, part in enumerate(parts)}
 
     def opens(value: Any) -> bool:
         made = hasattr(value, "__dict__") and not callable(value) and is_open(type(value))
         return is_record(value) or (made and not isinstance(value, type(torch)))
 
-    return flatten(result, tensors, opens, lambda value: id(value) in reach.objects)
+    spec = flatten(result, tensors, opens, lambda value: id(value) in reach.objects or id(value) in places)
+    return with_given(spec, places) if places else spec
 
 
 class Results:
@@ -35,26 +40,33 @@ class Results:
     caller's own argument, the model's own state, or a view of any of these."""
 
     def __init__(
-        self, recorder: CaptureRecorder, inputs: Inputs, call: Call, written: list[int], *, borrow: bool
+        self, recorder: CaptureRecorder, inputs: Inputs, call: Call, parts: Sequence[Any], *, borrow: bool
     ) -> None:
+        """`parts` stand for the call's."""
         self._recorder, self._inputs, self._call, self._borrow = recorder, inputs, call, borrow
         self._positions: dict[int, tuple[int, torch.Tensor]] = {}
         self._fetches: list[Fetch] = []
         self._fresh: list[torch.Tensor] = []
-        self._views_arguments = False
+        self._parts, self._views_arguments = parts, False
+
+    @property
+    def leaving(self) -> list[torch.Tensor]:
+        """The capture's tensors, in the order of `Outputs.fetches`."""
+        return [tensor for _, tensor in self._positions.values()]
+
+    def outputs(self, result: Any, slots: list[Slot], written: list[int]) -> Outputs:
         for index in written:
             self._require_strides(index)
-
-    def outputs(self, result: Any, slots: list[Slot]) -> Outputs:
         spec, order = self._add(result)
         left = [(Slot(slot.owner, slot.key, slot.is_item, slot.name), *self._add(slot.now())) for slot in slots]
         fresh = self._fresh
         copy = (lambda: fresh) if self._borrow else Duplicator(fresh)
-        return Outputs(spec, order, left, self._fetches, copy, self._views_arguments)
+        own_bytes = sum({id(storage := tensor.untyped_storage()): storage.nbytes() for tensor in fresh}.values())
+        return Outputs(spec, order, left, self._fetches, copy, self._views_arguments, own_bytes)
 
     def _add(self, value: Any) -> tuple[TreeSpec, list[int]]:
         tensors: list[torch.Tensor] = []
-        spec = flatten_result(value, tensors, self._recorder.reach)
+        spec = flatten_result(value, tensors, self._recorder.reach, self._parts)
         for tensor in tensors:
             if id(tensor) not in self._positions:
                 self._positions[id(tensor)] = len(self._fetches), tensor
@@ -71,7 +83,8 @@ class Results:
         for index in (*self._inputs.copied, *range(len(self._call.tensors), len(own))):
             if tensor.untyped_storage() is own[index].untyped_storage():
                 self._require_strides(index)
-                return _view_of_argument(index, tensor.detach(), span_bytes(tensor)[0] - span_bytes(own[index])[0])
+                distance_bytes = span_bytes(tensor)[0] - span_bytes(own[index])[0]
+                return _view_of_argument(index, tensor.detach(), distance_bytes, detached=own[index].requires_grad)
         source = recorder.source(tensor)
         if isinstance(source, Value):
             return lambda _, progress, __: progress.floating[source]
@@ -97,11 +110,11 @@ class Results:
                 raise Refusal(f"it writes or returns {self._call.names[index]}, a thin slice of a large tensor")
 
 
-def _view_of_argument(index: int, view: torch.Tensor, distance_bytes: int) -> Fetch:
+def _view_of_argument(index: int, view: torch.Tensor, distance_bytes: int, *, detached: bool) -> Fetch:
     dtype, shape, strides, plain = view.dtype, view.shape, view.stride(), not (view.is_conj() or view.is_neg())
 
     def fetch(tensors: list[torch.Tensor], *_: object) -> torch.Tensor:
-        argument = tensors[index]
+        argument = tensors[index].detach() if detached else tensors[index]
         offset_bytes = int(argument.storage_offset()) * argument.element_size() + distance_bytes
         if plain and argument.dtype == dtype:
             return argument.as_strided(shape, strides, offset_bytes // dtype.itemsize)

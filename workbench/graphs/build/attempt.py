@@ -1,26 +1,32 @@
 """One attempt to capture a call, in a trial that has been rewound."""
 
 import collections
+import contextlib
 import re
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from workbench.graphs.backward.pair import Pair
+from workbench.graphs.backward.saved import Saving
 from workbench.graphs.build.assembly import Results, flatten_result, link
+from workbench.graphs.build.branching import BranchRecorder
 from workbench.graphs.build.capture_recorder import CaptureRecorder
-from workbench.graphs.build.gradients import NO_GRADIENTS, needs_gradient
+from workbench.graphs.build.context import Context
+from workbench.graphs.build.gradients import NO_GRADIENTS, needs_gradient, unpairable
+from workbench.graphs.build.pairing import Pairing
 from workbench.graphs.build.sharing import Transcript
 from workbench.graphs.build.trial import Trial
 from workbench.graphs.build.warm_up import WarmUp, roots_of, unrepeatable
-from workbench.graphs.cuda.backend import Backend
+from workbench.graphs.cuda.pools import Pool
 from workbench.graphs.cuda.segments import Randomness, Segment, SegmentCapturer
 from workbench.graphs.errors import Refusal
+from workbench.graphs.planning.branches import Schedule
 from workbench.graphs.planning.planner import plan, unmatched
-from workbench.graphs.policy import Policy
 from workbench.graphs.replay.guard import Guard
 from workbench.graphs.replay.inputs import Inputs
 from workbench.graphs.replay.program import Program
@@ -31,10 +37,15 @@ from workbench.graphs.state.reach import MISSING, Slot
 from workbench.graphs.state.structure import opaque, rebuild
 from workbench.graphs.state.tensors import Storage, is_plain
 from workbench.graphs.state.tracer import ReadTracer
-from workbench.records.plan import Plan
+from workbench.records.plan import Plan, Trace
 
 Surround = Callable[[], AbstractContextManager[None]]
 _USES_BLAS = re.compile(r"mm|mv|dot|matmul|linear|linalg|rnn|lstm|gru|attention|conv|^(?!aten|triton)")
+
+
+class Branches(NamedTuple):
+    schedule: Schedule
+    trace: Trace  # of the capture that it was made from
 
 
 @dataclass
@@ -46,27 +57,46 @@ class CapturedCall:
     notes: list[str]
     foreign: bool  # whether it holds kernels that are no operator's, as compiled code, CuPy and CuTe launch
     state: dict[int, Storage]  # the static memory that its operators use, by buffer
+    branches: Branches | None
+    shared: Pool | None  # the transform's pool, if it lies there
+    noisy: bool = False  # whether its verification had to allow for atomics
+
+    def pool_bytes(self) -> int:
+        return sum(each.pool.nbytes() for each in self.program.capturers)
+
+    def own_bytes(self) -> int:
+        program = self.program
+        pools = sum(each.pool.nbytes() for each in program.capturers if each.pool is not self.shared)
+        return program.inputs.own_bytes() + pools + (program.outputs.own_bytes if self.shared else 0)
 
 
 class Attempt:
-    def __init__(self, warm_up: WarmUp, policy: Policy, backend: Backend, trial: Trial, surround: Surround) -> None:
+    """`audit` is entered round each capture itself."""
+
+    def __init__(
+        self, context: Context, warm_up: WarmUp, trial: Trial, branches: Branches | None, audit: Surround | None
+    ) -> None:
         expected, call = warm_up.plan, trial.call
         assert warm_up.device and warm_up.dependencies and expected
-        self._warm_up, self._policy, self._backend, self._trial = warm_up, policy, backend, trial
-        self._device, self._expected, self._surround = warm_up.device, expected, surround
+        self._context, self._warm_up, self._policy, self._trial = context, warm_up, context.policy, trial
+        self._device, self._expected, self._branches, self._audit = warm_up.device, expected, branches, audit
         self._dependencies = warm_up.dependencies
-        self._copied_gradients = self._choose_gradients()
+        self._saving = Saving() if warm_up.differentiable else None
+        self._shared: Pool | None = None
+        self._parts: list[Any] = []
+        self._copied_gradients = [] if self._saving else self._choose_gradients()
         self._inputs = Inputs(call, warm_up.mutated, [slot.owner for slot in self._copied_gradients])
         self._capturers: list[SegmentCapturer] = []
         names = [*call.names, *(slot.name for slot in self._copied_gradients)]
         static = call.static + [False] * len(self._copied_gradients)
         arguments = dict(zip(names, zip(self._inputs.tensors, static, strict=True), strict=True))
-        self.recorder = CaptureRecorder(self._device, trial.reach, arguments, warm_up.buffers)
+        setting = self._device, trial.reach, arguments, warm_up.buffers
+        self.recorder = BranchRecorder(*branches, *setting) if branches else CaptureRecorder(*setting)
 
-    def capture(self, target: Callable[..., Any], refused: dict[str, str]) -> CapturedCall:
+    def capture(self) -> CapturedCall:
         """Raises a `Refusal` if it cannot be done."""
-        recorder, trial, warm_up = self.recorder, self._trial, self._warm_up
-        recorder.refused, recorder.tracer = refused, (tracer := ReadTracer(roots_of(target, trial.call)))
+        recorder, trial, warm_up, target = self.recorder, self._trial, self._warm_up, self._context.target
+        recorder.refused, recorder.tracer = self._context.refused, (tracer := ReadTracer(roots_of(target, trial.call)))
         recorder.undoable = not trial.before.left_out or warm_up.counts_its_writes
         if needs_watching(self._expected, self._dependencies):
             recorder.watched = lambda number: number in recorder.judge.dynamic
@@ -76,9 +106,11 @@ class Attempt:
             slot.put(own)
         gradients = [slot.now() for slot in trial.gradients]
         args, kwargs = rebuild(trial.call.full_spec(), iter(self._inputs.tensors))
+        trial.call.flatten_alike(args, kwargs, [], self._parts)
         try:
             capturer = self._capturer()
-            result = recorder.capture(capturer, self._policy, transcript, trial.log.outcomes, target, args, kwargs)
+            with self._saving.collecting() if self._saving else contextlib.nullcontext():
+                result = recorder.capture(capturer, self._policy, transcript, trial.log.outcomes, target, args, kwargs)
             made = [slot for slot, before in zip(trial.gradients, gradients, strict=True) if slot.now() is not before]
             return self._assemble(result, tracer, made, transcript)
         finally:
@@ -102,10 +134,19 @@ class Attempt:
             and (id(storage) in used or (warm_up.has_unseen_kernels and id(slot.owner) in self._dependencies.gradients))
         ]
 
+    def _pool(self) -> Pool:
+        """Memory that has to last from one launch to a later one cannot be where other graphs work."""
+        backend = self._context.backend
+        if self._capturers or self._saving or self._policy.borrow_outputs or self._audit:
+            return backend.pool(self._device)
+        self._shared = self._context.pool.take(backend, self._device, self._expected.peak_bytes)
+        return self._shared
+
     def _capturer(self) -> SegmentCapturer:
         beside, warm_up = self._capturers[0] if self._capturers else None, self._warm_up
         randomness: Randomness = "none" if not warm_up.draws else "folded" if self._policy.fold else "ordinary"
-        capturer = self._backend.capturer(self._device, randomness=randomness, beside=beside)
+        width = self._branches.schedule.width if self._branches else 1
+        capturer = self._context.backend.capturer(self._pool(), randomness=randomness, beside=beside, branches=width)
         operators = [op for op in self._expected.trace.ops if op.kind == "operator"]
         if uses := [op for op in operators if _USES_BLAS.search(op.name)]:
             narrow = (value.dtype for op in uses for value in op.inputs if value.dtype in ("bfloat16", "float16"))
@@ -113,7 +154,7 @@ class Attempt:
         # The trap for launches on the default stream also springs on other threads, so it is set only where needed.
         custom = any(not op.name.startswith(("aten.", "prims.", "inductor.")) for op in operators)
         capturer.catches_default_stream = warm_up.calls_native or custom or threading.active_count() == 1
-        capturer.surround = self._surround
+        capturer.surround = self._audit or contextlib.nullcontext
         self._capturers.append(capturer)
         return capturer
 
@@ -124,8 +165,9 @@ class Attempt:
         left = self._published(tracer, tracer.dependencies.changes())
         warm_up.note_writes(recorder, call)
         write_backs = [index for index in self._inputs.copied if call.names[index] in warm_up.mutated]
-        results = Results(recorder, self._inputs, call, write_backs, borrow=self._policy.borrow_outputs)
-        outputs = results.outputs(result, [*left, *gradients])
+        borrow = self._policy.borrow_outputs and not self._saving
+        results = Results(recorder, self._inputs, call, self._parts, borrow=borrow)
+        outputs = results.outputs(result, [*left, *gradients], write_backs)
         made = warm_up.describe_inputs(plan(recorder.trace, self._policy))
         steps, segments = link(recorder, made, transcript, self._capturer)
         for capturer in self._capturers:
@@ -147,9 +189,22 @@ class Attempt:
         dependencies.forget([*left, *warm_up.published])
         for spec in (outputs.result, *(spec for _, spec, _ in outputs.published)):
             dependencies.pinned.update(map(id, opaque(spec)))
-        guard = Guard(dependencies, recorder.buffers.hidden.values(), self._static_gradients(state))
+        program.pair = self._pair(results.leaving, tracer, dependencies)
+        static = [] if program.pair else self._static_gradients(state)
+        guard = Guard(dependencies, recorder.buffers.hidden.values(), static, counts_gradients=not program.pair)
         notes = self._capturers[0].notes + unmatched(self._policy, recorder.trace)
-        return CapturedCall(program, guard, made, segments, notes, recorder.foreign, state)
+        return CapturedCall(
+            program, guard, made, segments, notes, recorder.foreign, state, self._branches, self._shared
+        )
+
+    def _pair(self, leaving: list[torch.Tensor], tracer: ReadTracer, dependencies: Dependencies) -> Pair | None:
+        if self._saving is None:
+            return None
+        if problem := unpairable(tracer):
+            raise Refusal(problem)
+        leaves = {key: each.tensor for key, each in dependencies.tensors.items()}
+        pairing = Pairing(self.recorder, self._saving, leaves, self._inputs.tensors)
+        return pairing.pair(leaving, self._expected.trace, self._context, self._capturers[0].pool)
 
     def _published(self, tracer: ReadTracer, changes: list[Change]) -> list[Slot]:
         """Where the call leaves values that it does not read. A replay leaves them there too."""
@@ -159,9 +214,9 @@ class Attempt:
         strays = [slot for slot in slots if place(slot) not in self._warm_up.stores]
         if strays := strays or [slot for slot in self._warm_up.published if place(slot) not in stores]:
             raise Refusal(f"only some of its calls set {strays[0].name}")
-        for slot in slots:
+        for slot in () if self._saving else slots:
             tensors: list[torch.Tensor] = []
-            flatten_result(slot.now(), tensors, self._trial.reach)
+            flatten_result(slot.now(), tensors, self._trial.reach, self._parts)
             if any(needs_gradient(tensor) for tensor in tensors if id(tensor) not in self._trial.reach.objects):
                 raise Refusal(NO_GRADIENTS.format(f"what it leaves in {slot.name}"))
         return [Slot(slot.owner, slot.key, slot.is_item, slot.name, MISSING) for slot in slots]

@@ -122,7 +122,7 @@ class CaptureRecorder(Recorder):
             self._transcript.note(self.trace, self.buffers, self._start, op, (func, args, kwargs))
         self._look_for_foreign()
         try:
-            result = self._capturer.run(func, args, kwargs)
+            result = self._run(func, args, kwargs)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
@@ -133,6 +133,9 @@ class CaptureRecorder(Recorder):
             raise Unsafe(op, "it launched or waited on another stream")
         self._last_nodes = self._capturer.last_nodes()
         return result
+
+    def _run(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return self._capturer.run(func, args, kwargs)
 
     def _look_for_foreign(self) -> None:
         self.foreign = self.foreign or self._capturer.last_nodes() != self._last_nodes

@@ -1,13 +1,23 @@
-"""Whether a result still needs the autograd graph behind it. A replay has none to give."""
+"""Whether a result still needs the autograd graph behind it, and whether a replay can give it one."""
 
 from typing import Any
 
 import torch
 
-NO_GRADIENTS = (
-    "{} needs gradients, and a replay builds no autograd graph. Call it under torch.no_grad(), or graph the whole "
-    "training step, with its backward"
-)
+from workbench.graphs.state.tracer import ReadTracer
+
+NO_GRADIENTS = "{} needs gradients after the call has run a backward of its own. Detach it, or move that backward out"
+_WHOLE_STEP = "Graph the whole training step, with its backward"
+
+
+def unpairable(tracer: ReadTracer) -> str:
+    """Of a call whose results need gradients: what its Python does to autograd that a replay would not."""
+    for name, site in tracer.autograd_uses.items():
+        what = "sets hooks for saved tensors, as checkpointing does" if "saved_tensors" in name else f"uses {name}"
+        return f"its result needs gradients, and its Python {what} ({site}), which a replay would not. {_WHOLE_STEP}"
+    if tracer.compiled:
+        return f"its result needs gradients, and the backward of compiled code runs Python. {_WHOLE_STEP}"
+    return ""
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:
@@ -26,7 +36,14 @@ def _is_spent(node: Any) -> bool:
     for name in dir(node):
         if name.startswith("_raw_saved_") or name == "saved_tensors":
             try:
+                if _is_packed(getattr(node, name if name[0] == "_" else "_raw_saved_tensors")):
+                    return False
                 getattr(node, name.removeprefix("_raw").replace("_saved_tensors", "saved_tensors"))
             except RuntimeError as error:
                 return "second time" in str(error)
     return False
+
+
+def _is_packed(saved: Any) -> bool:
+    """Then it is still there. To unpack it would run the user's code, or a checkpoint's forward."""
+    return any(getattr(each, "unpack_hook", None) for each in (saved if isinstance(saved, tuple) else (saved,)))

@@ -26,6 +26,7 @@ class Trial:
         self._slots = [*warm_up.published, *self.gradients]
         self._values = [slot.now() for slot in self._slots]
         self.generators = [*warm_up.generators, *self.reach.of_type(torch.Generator)]
+        self._counted = tuple(each for each in (*warm_up.versioned, *call.tensors) if not each.is_inference())
         written = warm_up.written_state()
         self.log = OutcomeLog(self.device, written, self.generators)
         written = written + [
@@ -40,6 +41,7 @@ class Trial:
         changed = (self.before.kept[key] for key in self.before.changed())
         self.after = TensorSnapshot(self.device, [whole(each[0], each[1]) for each in changed], (), self.generators)
         self._left = [slot.now() for slot in self._slots]
+        self._versions = tuple(tensor._version for tensor in self._counted)
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[None]:
@@ -50,6 +52,7 @@ class Trial:
             self.before.restore()
             self.after.restore(self.after.kept)
             _put(self._slots, self._left)
+            torch._C._autograd._unsafe_set_version_counter(self._counted, self._versions)  # a backward may follow
 
     def rewind(self, changed: Iterable[int] | None = None) -> None:
         self.before.restore(changed)

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 
 from workbench.graphs.build.trial import Trial
 from workbench.graphs.errors import Refusal
+from workbench.graphs.planning.purity import COLLECTIVES
 from workbench.graphs.replay.program import Program, Undo
 from workbench.graphs.replay.steps import EagerStep, FunctionStep
 from workbench.graphs.state.dependencies import Dependencies
 from workbench.graphs.state.snapshot import TensorSnapshot
 from workbench.graphs.state.tensors import Storage, whole
 from workbench.records.plan import Trace, Value
-
-_COLLECTIVES = ("c10d", "_c10d", "_dtensor")
 
 
 def make_undo(
@@ -25,7 +24,7 @@ def make_undo(
 ) -> Undo | None:
     """`state` is by buffer. `unseen` is what kernels that are no operator's may write, at any point."""
     steps = [(at, step) for at, step in enumerate(program.steps) if isinstance(step, EagerStep)]
-    collective = next((at for at, step in steps if step.op.name.startswith(_COLLECTIVES)), len(program.steps))
+    collective = next((at for at, step in steps if step.op.name.startswith(COLLECTIVES)), len(program.steps))
     if late := next((step for at, step in steps if at > collective and isinstance(step, FunctionStep)), None):
         raise Refusal(
             f"the eager function {late.op} follows a collective, which one rank could not repeat if it failed"

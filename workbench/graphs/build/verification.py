@@ -41,6 +41,7 @@ class Verification:
         self._expected = self._observe(result, trial.log.outcomes)
         self._expected.tensors = {name: tensor.clone() for name, tensor in self._expected.tensors.items()}
         self.written = set(trial.after.kept)  # the storages that either side changed, by id
+        self.noisy = False  # whether it passed only because one replay differs from the next
         self.draws = bool(trial.before.moved_generators())
 
     def mismatch(self, captured: Trace, eager: Trace) -> str:
@@ -73,6 +74,7 @@ class Verification:
         if not excess:
             return ""
         first = {name: got.tensors[name].clone() for name in excess}
+        self.noisy = True
         self._trial.rewind()
         second = self._replay().tensors
         return next((name for name in excess if excess[name] > _NOISE_FACTOR * error(first[name], second[name])), "")
@@ -80,7 +82,7 @@ class Verification:
     def _replay(self) -> _Seen:
         trial = self._trial
         progress = Progress(known=iter(trial.log.outcomes))
-        seen = self._observe(self._program.run(trial.call.tensors, progress), progress.outcomes)
+        seen = self._observe(self._program.run(trial.call.tensors, trial.call.parts, progress), progress.outcomes)
         self.written.update(trial.before.changed())
         seen.tensors |= {self._memory(key): whole(*trial.before.kept[key][:2]) for key in self.written}
         return seen
@@ -97,9 +99,10 @@ class Verification:
         left = [(slot.name, slot.now()) for slot, _, _ in self._program.outputs.published]
         for name, value in (("its result", result), *left):
             found: list[torch.Tensor] = []
-            specs.append(flatten_result(value, found, trial.reach))
+            specs.append(flatten_result(value, found, trial.reach, trial.call.parts))
             places = (place for place, leaf in leaves(specs[-1], name) if leaf is TENSOR)
             tensors |= {place: tensor.detach() for place, tensor in zip(places, found, strict=True)}
+            specs += [tensor.requires_grad for tensor in found if self._program.pair]
         layouts = self._layouts(tensors)
         for number, outcome in enumerate(outcomes, 1):
             tensors |= {f"tensor {at} that eager function {number} is given": t for at, t in enumerate(outcome.given)}

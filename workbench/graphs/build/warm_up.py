@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from workbench.graphs.build.assembly import flatten_result
-from workbench.graphs.build.gradients import NO_GRADIENTS, needs_gradient
+from workbench.graphs.build.boundary import arguments_changed, check_gradients, check_returned, grown_holder, returned
+from workbench.graphs.build.gradients import NO_GRADIENTS, unpairable
 from workbench.graphs.cuda.backend import Backend, random_offset
 from workbench.graphs.cuda.internals import compiled_code_may_assert
 from workbench.graphs.errors import Refusal
@@ -20,10 +20,11 @@ from workbench.graphs.optrace.recorder import Recorder
 from workbench.graphs.planning.planner import decide, plan
 from workbench.graphs.policy import Policy
 from workbench.graphs.replay.call import Call
+from workbench.graphs.replay.holders import GROWS
 from workbench.graphs.state.changes import Change
 from workbench.graphs.state.dependencies import Dependencies
 from workbench.graphs.state.reach import Reach, Slot
-from workbench.graphs.state.structure import TreeSpec, flatten, is_record, leaves, rebuild
+from workbench.graphs.state.structure import TreeSpec, leaves
 from workbench.graphs.state.tensors import as_bits, is_plain, version_of, whole
 from workbench.graphs.state.tracer import ReadTracer
 from workbench.records.plan import Plan, Trace, Value
@@ -56,6 +57,8 @@ class WarmUp:
         self.counted: set[str] = set()  # those whose version counter says so
         self.calls, self.cause = 0, ""
         self.draws = False  # whether a call has moved the GPU's default generator
+        self.differentiable = False  # whether what it returns or leaves behind needs gradients
+        self.needs_identity = False  # whether it changes a holder that it is given, or can tell it from its like
         self.device: torch.device | None = None
         self.trace: Trace | None = None
         self.buffers: Buffers | None = None
@@ -69,7 +72,7 @@ class WarmUp:
         self._described: Described = {}
         self._last: tuple[Trace, TreeSpec] | None = None
         self._compared = self._unsettled = 0
-        self._suspicion = ""
+        self._suspicion = self._unpairable = ""
 
     @property
     def plan(self) -> Plan | None:
@@ -102,6 +105,12 @@ class WarmUp:
             self._walked = Reach(roots_of(self._target, call))
         return self._walked
 
+    def skip(self, calls: int, call: Call) -> None:
+        """So many calls were made before this one, and only counted."""
+        self.calls = max(self.calls, calls)
+        if calls and self.device is None:
+            self.device = self._backend.choose([*call.tensors, *self.reach(call).tensors.values()])
+
     def call(self, call: Call, log: OutcomeLog | None = None) -> Any:
         """Makes the call, once. The first is not recorded: it may compile, tune and initialise."""
         copied = [
@@ -125,19 +134,25 @@ class WarmUp:
             # Views of one tensor share its version, so that alone convicts only a tensor that is no view.
             if (counted and not tensor._is_view()) or not torch.equal(as_bits(tensor), bits):
                 self.mutated.add(name)
-        cause = ""
+        cause, changed = "", arguments_changed(call)
+        told_apart = self.dependencies and any(map(self.dependencies.could_tell_apart, call.holders()))
+        grown = grown_holder(call) if changed else None
+        self.needs_identity = bool(call.parts and (changed or told_apart) and grown is None)
         try:
-            result, spec, cause = _detached(result, reach, recorder)
+            result, spec, self.differentiable, cause = returned(result, call, reach, recorder)
             for slot in self.published:
-                if (left := _detached(value := slot.now(), reach, None)[0]) is not value:
-                    slot.put(left)
+                if (left := returned(value := slot.now(), call, reach, None)).value is not value:
+                    slot.put(left.value)
+                self.differentiable |= left.needs_gradient
             if recorder:
-                self._compare(call, recorder, spec)
-                _check_returned(call, result)
+                self._compare(call, recorder, spec, changed)
+                check_returned(call, result)
         except Refusal as refusal:
             cause = cause or str(refusal)
         if recorder:
             self._conclude(cause, problem)
+        if grown is not None:
+            self.cause = GROWS.format(type(grown).__name__)
         return result
 
     def _record(self, call: Call, reach: Reach, log: OutcomeLog | None) -> tuple[Any, Recorder, str]:
@@ -159,7 +174,7 @@ class WarmUp:
         self.versioned = [t for t, then in versions if id(t) in self.dependencies.tensors and version_of(t) != then]
         self.compiled, self.calls_native = tracer.compiled, tracer.calls_native
         self.may_assert = compiled_code_may_assert(["".join(linecache.getlines(f)) for f in tracer.compiled_files])
-        self.stores = self.dependencies.stores()
+        self.stores, self._unpairable = self.dependencies.stores(), unpairable(tracer)
         self.published = [Slot(each.slot.owner, each.slot.key, each.slot.is_item, each.slot.name) for each in changes]
         self.dependencies.forget(self.published)
         self._walked = None if changes else self._walked  # which would see no new key
@@ -178,7 +193,7 @@ class WarmUp:
         else:
             self.cause = f"{self._suspicion}. Also, {problem}" if self._suspicion else problem
 
-    def _compare(self, call: Call, recorder: Recorder, spec: TreeSpec) -> None:
+    def _compare(self, call: Call, recorder: Recorder, spec: TreeSpec, changed_arguments: bool) -> None:
         self.trace, self.buffers, self.generators = recorder.trace, recorder.buffers, recorder.generators
         earlier, self._last = self._last, (self.trace, spec)
         self._compared += 1
@@ -186,7 +201,9 @@ class WarmUp:
         if recorder.refusal:
             raise Refusal(recorder.refusal)
         self._check_rebinding(call, recorder)
-        _check_arguments(call)
+        self._check_gradients(call)
+        if changed_arguments:
+            raise Refusal("it changes a list, dict or object that it is given (rebound state), which replay would not")
         if (
             earlier
             and self._compared >= _JUDGED_CALLS
@@ -201,6 +218,14 @@ class WarmUp:
         # A model may skip its host reads while it is captured, so only the capture can judge those.
         if refusal := next((each.refusal for each in decisions if each.refusal and each.certain), ""):
             raise Refusal(refusal)
+
+    def _check_gradients(self, call: Call) -> None:
+        if self.differentiable and (self.has_backward or self._unpairable):
+            raise Refusal(NO_GRADIENTS.format("what it gives") if self.has_backward else self._unpairable)
+        written = [(name, t) for name, t in zip(call.names, call.tensors, strict=True) if name in self.counted]
+        state = self.dependencies.tensors if self.dependencies else {}
+        written += [(state[id(tensor)].name, tensor) for tensor in self.versioned if id(tensor) in state]
+        check_gradients(call, written, has_backward=self.has_backward)
 
     def _check_rebinding(self, call: Call, recorder: Recorder) -> None:
         if (now := self.reach(call)) is recorder.reach:
@@ -244,58 +269,6 @@ class WarmUp:
         storages = [(self.buffers.storage(number), getattr(torch, values[number].dtype)) for number in kept]
         seen = [whole(storage, dtype) for storage, dtype in storages if storage is not None]
         return seen + list(filter(is_plain, self.versioned))
-
-
-def _detached(result: Any, reach: Reach, recorder: Recorder | None) -> tuple[Any, TreeSpec, str]:
-    """The result as the caller gets it, its structure, and why no replay could give it.
-
-    A spent autograd graph that the caller kept would tie the next backward to this call's stream.
-    """
-    tensors: list[torch.Tensor] = []
-    spec = flatten_result(result, tensors, reach)
-    attached = {id(t): t for t in tensors if t.grad_fn is not None and id(t) not in reach.objects}
-    if any(map(needs_gradient, attached.values())):
-        return result, spec, NO_GRADIENTS.format("its result")
-    others, cause = {key: tensor.detach() for key, tensor in attached.items()}, ""
-    for tensor in tensors if recorder else ():
-        if shared := recorder and recorder.copies.shared(tensor):
-            others[id(tensor)] = shared[1]
-            cause = (
-                f"it returns memory that the eager function {shared[0]} returned and that is in use elsewhere, but the "
-                "graphs would give a copy. Return a clone"
-            )
-    return rebuild(spec, (others.get(id(tensor), tensor) for tensor in tensors)) if others else result, spec, cause
-
-
-def _check_arguments(call: Call) -> None:
-    for name, tensor, static in zip(call.names, call.tensors, call.static, strict=True):
-        if tensor.requires_grad and torch.is_grad_enabled() and not (static and tensor.is_leaf):
-            raise Refusal(NO_GRADIENTS.format(f"its argument {name}"))
-    now: list[torch.Tensor] = []
-    if call.spec and (
-        flatten((call.args, call.kwargs), now) != call.spec or list(map(id, now)) != list(map(id, call.tensors))
-    ):
-        raise Refusal("it changes a list, dict or object that it is given (rebound state), which replay would not")
-
-
-def _check_returned(call: Call, result: Any) -> None:
-    if call.spec and _containers((*call.args, *call.kwargs.values())).keys() & _containers(result).keys():
-        raise Refusal(
-            "it returns a list, dict or record that it is given, and replay would give a copy. Return its parts"
-        )
-
-
-def _containers(value: Any) -> dict[int, Any]:
-    """The mutable ones in it, by id."""
-    found: dict[int, Any] = {}
-
-    def note(each: Any) -> bool:
-        if isinstance(each, list | dict) or is_record(each):
-            found[id(each)] = each
-        return False
-
-    flatten(value, [], keeps=note)
-    return found
 
 
 def _overlap(a: Value, b: Value) -> bool:

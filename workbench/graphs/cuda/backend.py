@@ -2,14 +2,18 @@
 
 import torch
 
+from workbench.graphs.cuda.pools import Pool
 from workbench.graphs.cuda.segments import Randomness, SegmentCapturer
 
 
 class Backend:
+    def pool(self, device: torch.device) -> Pool:
+        return Pool(device)
+
     def capturer(
-        self, device: torch.device, *, randomness: Randomness, beside: SegmentCapturer | None
+        self, pool: Pool, *, randomness: Randomness, beside: SegmentCapturer | None, branches: int
     ) -> SegmentCapturer:
-        return SegmentCapturer(device, randomness=randomness, beside=beside)
+        return SegmentCapturer(pool, randomness=randomness, beside=beside, branches=branches)
 
     def choose(self, tensors: list[torch.Tensor]) -> torch.device | None:
         """The device to capture on, if there is one."""
@@ -26,5 +30,6 @@ def random_offset(device: torch.device | None) -> int:
 
 
 def synchronize(device: torch.device) -> None:
+    """The current stream alone: another thread may be capturing, or waiting for another rank."""
     if device.type == "cuda":
-        torch.cuda.synchronize(device)
+        torch.cuda.current_stream(device).synchronize()

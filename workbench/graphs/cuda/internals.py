@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from workbench.graphs.errors import Refusal
 
@@ -56,6 +57,17 @@ def default_device() -> Any:
         if type(mode).__name__ != "DeviceContext":
             raise Refusal(f"the mode {type(mode).__name__} is on, and would not see the operators of a replay")
     return tuple(mode.device for mode in modes)
+
+
+def autograd_obstacle() -> str:
+    """What is on round the call that a replay would pass by, or nothing."""
+    if forward_ad._current_level >= 0:
+        return "forward-mode gradients are on, and a replay carries no tangents"
+    if _C._are_functorch_transforms_active():
+        return "a transform of torch.func is on, and would not see the operators of a replay"
+    if torch.is_grad_enabled() and _C._autograd._top_saved_tensors_default_hooks(True):
+        return "hooks for saved tensors are on, as under checkpointing, and would not see what a replay saves"
+    return ""
 
 
 @functools.cache

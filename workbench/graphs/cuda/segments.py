@@ -12,7 +12,7 @@ import torch
 from workbench.graphs.cuda.capture import end_capture, no_collection
 from workbench.graphs.cuda.folded import Folding, folding_problem, ordinary_replay
 from workbench.graphs.cuda.philox import begin_drawing
-from workbench.graphs.cuda.streams import CaptureStream
+from workbench.graphs.cuda.pools import Pool
 
 # How a graph gets its random numbers. One that draws none has no prologue to fold, and is spared the self-test.
 Randomness = Literal["none", "folded", "ordinary"]
@@ -26,16 +26,17 @@ class Segment:
 
 
 class SegmentCapturer:
-    """Captures segments, one after another, into one pool and on one stream of its own."""
+    """Captures segments, one after another, into a pool and on that pool's streams."""
 
     surround: Callable[[], Any] = contextlib.nullcontext  # entered round each session
     catches_default_stream = True  # a launch there is then an error, in every thread
 
     def __init__(
-        self, device: torch.device, *, randomness: Randomness, beside: "SegmentCapturer | None" = None
+        self, pool: Pool, *, randomness: Randomness, beside: "SegmentCapturer | None" = None, branches: int = 1
     ) -> None:
         from cuda.bindings import driver
 
+        self.pool, device = pool, pool.device
         self._driver, self._device = driver, device
         torch.cuda.synchronize(device)
         problem = folding_problem(device.index) if randomness == "folded" else ""
@@ -44,22 +45,22 @@ class SegmentCapturer:
         self._folds = randomness == "folded" and not problem
         if self._folds or randomness == "none":  # a generator state of its own keeps it apart from other captures
             self._folding = beside._folding if beside else Folding(device.index)
-        self._pool = torch.cuda.graph_pool_handle()
-        self._pool_bytes: int | None = None
-        self._graphs: list[torch.cuda.CUDAGraph] = []  # empty ones too: the pool lasts only while a graph holds it
+        self._graphs: list[torch.cuda.CUDAGraph] = []  # empty ones too: none may be destroyed during a capture
         self._open: torch.cuda.CUDAGraph | None = None
-        self._stream = CaptureStream(device)
+        self._streams = [pool.stream(number) for number in range(branches)]
+        self._stream = self._streams[0]
         self._raw, self._draws = self._stream.raw, randomness != "none"
-        self._callers = self._last = torch.cuda.current_stream(device)
+        self._callers = torch.cuda.current_stream(device)
 
     def reserve_workspace(self, dtype: torch.dtype) -> None:
         """`dtype` is one that the model multiplies in, since the kernels of another would have to be loaded first."""
-        with torch.cuda.stream(self._stream.stream):
-            square = torch.zeros(16, 16, dtype=dtype, device=self._device)
-            results = torch.empty_like(square)
-            with self._stream.allocating_workspace():
-                torch.mm(square, square, out=results)
-                torch.addmm(square[0], square, square, out=results)  # cuBLASLt has one of its own
+        for each in self._streams:
+            with torch.cuda.stream(each.stream):
+                square = torch.zeros(16, 16, dtype=dtype, device=self._device)
+                results = torch.empty_like(square)
+                with each.allocating_workspace():
+                    torch.mm(square, square, out=results)
+                    torch.addmm(square[0], square, square, out=results)  # cuBLASLt has one of its own
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
@@ -76,7 +77,7 @@ class SegmentCapturer:
         graph = torch.cuda.CUDAGraph(keep_graph=True)
         torch.cuda.synchronize()  # beginning overwrites the seed and offset that a running segment reads
         torch.cuda.set_stream(self._stream.stream)
-        begin = functools.partial(graph.capture_begin, self._pool, "thread_local")
+        begin = functools.partial(graph.capture_begin, self.pool.handle, "thread_local")
         self._open = graph
         if self._folding:
             self._folding.begin(begin, draws=self._draws)
@@ -84,10 +85,22 @@ class SegmentCapturer:
             begin_drawing(torch.cuda.default_generators[self._device.index], begin)
         if self.catches_default_stream:
             self._stream.arm()
+        self.pool.reserve()
 
     def run(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """One operator, into the open segment."""
         return func(*args, **kwargs)
+
+    def mark(self, branch: int) -> Any:
+        """An event that follows all that has been captured on that branch."""
+        return self._streams[branch].stream.record_event()
+
+    def wait(self, branch: int, event: Any) -> None:
+        """A branch joins the capture by its first wait, and the first branch must wait for it before the end."""
+        self._streams[branch].stream.wait_event(event)
+
+    def on(self, branch: int) -> contextlib.AbstractContextManager[None]:
+        return torch.cuda.stream(self._streams[branch].stream)
 
     def broken(self) -> bool:
         """Whether something has invalidated the open capture."""
@@ -126,6 +139,7 @@ class SegmentCapturer:
     def _close(self, graph: torch.cuda.CUDAGraph) -> None:
         self._open = None
         self._graphs.append(graph)
+        self.pool.captured(graph)
         torch.cuda.set_stream(self._callers)
         if self._folding:
             self._folding.restore()
@@ -143,7 +157,7 @@ class SegmentCapturer:
             driver.cuGraphDestroy(spoiled)
         driver.cuStreamBeginCapture(self._raw, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
-            end_capture(graph, self._pool)
+            end_capture(graph, self.pool.handle)
         self._close(graph)
         with contextlib.suppress(RuntimeError):  # an error that nobody fetched would come out of the next launch
             torch.ones(1, device=self._device)
@@ -151,20 +165,3 @@ class SegmentCapturer:
     def finish(self) -> None:
         """Nothing more will be captured, so each graph need only live as long as its segment."""
         self._graphs.clear()
-
-    def follow_stream(self) -> None:
-        """Calls share buffers, so one on another stream has to wait for the call before."""
-        if torch._C._cuda_getCurrentRawStream(self._device.index) != self._last.cuda_stream:
-            current = torch.cuda.current_stream(self._device)
-            current.wait_stream(self._last)
-            self._last = current
-
-    def pool_bytes(self) -> int:
-        """`torch.cuda.memory_snapshot` drops a reference to each of its arguments, and so corrupts Python's heap once a
-        pool's number is past 256 (pytorch#196366). `_snapshot` passes none."""
-        if self._pool_bytes is None:
-            segments = torch.cuda.memory._snapshot()["segments"]
-            self._pool_bytes = sum(
-                each["total_size"] for each in segments if tuple(each["segment_pool_id"]) == self._pool
-            )
-        return self._pool_bytes

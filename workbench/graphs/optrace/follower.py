@@ -34,7 +34,7 @@ class Follower(Recorder):
         if self._busy or self._inside or CompileContext.try_get() is not None:
             return super()._operator(func, args, kwargs)
         tensors: list[torch.Tensor] = []
-        ops, at, backward = self.trace.ops, len(self.trace.ops), torch._C._current_graph_task_id() != -1
+        ops, at, backward = self.trace.ops, len(self.trace.ops), torch._C._current_graph_task_id() != self._task
         marks = self._marks(args, tensors), kwargs and (*kwargs, self._marks(kwargs.values(), tensors))
         given = func, backward, marks
         then, op = self._earlier.get(at, (None, None))

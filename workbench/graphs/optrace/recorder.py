@@ -51,6 +51,7 @@ class Recorder:
         self.tracer: ReadTracer | None = None  # follows the Python too
         self.log: OutcomeLog | None = None
         self.copies = Copies()
+        self._task = torch._C._current_graph_task_id()  # the call may itself be made in a backward
         self._mode: Any = None
         self._busy = False  # in our own code, whose operators are not the model's
         self._inside: Op | None = None  # the eager function that is running
@@ -183,7 +184,7 @@ class Recorder:
         module, place = whereabouts(self._modules)
         inputs = [self.buffers.value(tensor) for tensor in tensors if is_plain(tensor)]
         writes = [self.buffers.value(tensor) for tensor in written if is_plain(tensor)]
-        traits = ("backward",) * (torch._C._current_graph_task_id() != -1)
+        traits = ("backward",) * (torch._C._current_graph_task_id() != self._task)
         traits += ("not-strided",) * (len(inputs) < len(tensors))
         return Op(name, kind, arguments, inputs, writes, [], traits, module, place, self.refused.get(name, ""))
 

@@ -5,6 +5,11 @@ from workbench.records.plan import Op, Trace
 _KNOWN = ("aten.", "prims.", "inductor.")  # others may write or draw without saying so
 _ASSERT_ON_FLOATS = ("aten.binary_cross_entropy", "aten._assert_async", "aten._functional_assert_async")
 _INTEGERS = ("int", "uint")
+COLLECTIVES = ("c10d", "_c10d", "_dtensor")
+
+
+def has_collectives(trace: Trace) -> bool:
+    return any(op.name.startswith(COLLECTIVES) for op in trace.ops)
 
 
 def changes_state(trace: Trace) -> bool:

@@ -10,7 +10,7 @@ from workbench.graphs.state.tensors import Storage, copy_expanded, is_dense, is_
 
 _ALIGNMENT_BYTES = 16
 _MULTIPLIED = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-_FEWEST_AT_ONCE = 4
+FEWEST_AT_ONCE = 4
 
 
 class Duplicator:
@@ -28,7 +28,7 @@ class Duplicator:
                 self._parts.append((members, _block_copier([tensors[at] for at in members])))
         for (dtype, _), members in by_dtype.items():
             group = [tensors[at] for at in members]
-            if dtype in _MULTIPLIED and len(group) >= _FEWEST_AT_ONCE:  # one launch for all of a model's gradients
+            if dtype in _MULTIPLIED and len(group) >= FEWEST_AT_ONCE:  # one launch for all of a model's gradients
                 self._parts.append((members, functools.partial(torch._foreach_mul, group, 1)))
             else:
                 self._parts.append((members, functools.partial(_cloned, group)))

@@ -30,6 +30,7 @@ class Guard:
     ) -> None:
         """`hidden` are tensors that only their use by an operator has revealed."""
         self.dependencies, self._hidden, self._static_gradients = dependencies, list(hidden), list(static_gradients)
+        self._counts_gradients = counts_gradients
         named = [(each.name, each.tensor) for each in dependencies.tensors.values()]
         named += [("a static tensor", tensor) for tensor in self._hidden if id(tensor) not in dependencies.tensors]
         named += [(slot.name, slot.value) for slot in self._static_gradients]
@@ -47,7 +48,8 @@ class Guard:
         self._kinds = [each.tensor for each in self._learnable], [each.gradient for each in self._learnable]
 
     def also(self, more: Dependencies) -> "Guard":
-        return Guard(Dependencies.union(self.dependencies, more), self._hidden, self._static_gradients)
+        both = Dependencies.union(self.dependencies, more)
+        return Guard(both, self._hidden, self._static_gradients, counts_gradients=self._counts_gradients)
 
     def memory_holds(self) -> bool:
         """Whether all that the graph points to is still allocated, so that a replay can be begun before `holds`."""

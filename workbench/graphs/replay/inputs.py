@@ -1,12 +1,13 @@
 """The tensors that the graphs read in place of the caller's."""
 
-from collections.abc import Collection
+import collections
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
 
 from workbench.graphs.replay.call import Call
-from workbench.graphs.replay.copies import copier, laid_out_alike
+from workbench.graphs.replay.copies import FEWEST_AT_ONCE, copier, laid_out_alike
 from workbench.graphs.state.tensors import is_dense, is_plain, span_bytes
 
 _MOST_SPREAD = 4  # a column of a wide table is not worth a buffer as large as the table
@@ -27,12 +28,33 @@ class Inputs:
             if (tensor := self.tensors[index]) is call.tensors[index]:
                 self.tensors[index] = _stand_in(tensor, call.names[index] in mutated)
         self.copied = sorted(own)
-        self._loads = [(index, copier(self.tensors[index])) for index in self.copied]
+        self._batches, alone = self.batches(self.copied)
+        self._loads = [(index, copier(self.tensors[index].detach())) for index in alone]
+        wanting = [index for index in own if call.tensors[index].requires_grad and torch.is_grad_enabled()]
+        for index in wanting:
+            self.tensors[index].requires_grad_()
+        self._wanting = set(wanting)
         self.learnable, self.gradients = learnable, [torch.empty_like(each.grad) for each in learnable]  # type: ignore[arg-type]
         self.tensors += self.gradients
         apart = call.spec is None and not call.key.aliasing and not any(call.static)
         self._layouts = [_layout(tensor) for tensor in call.tensors] if apart else None
         self._modes = call.key.modes[:2]
+
+    def batches(self, indices: Iterable[int]) -> tuple[list[tuple[list[int], list[torch.Tensor]]], list[int]]:
+        """Those that one launch can copy together, with their stand-ins, and the rest."""
+        alike, alone = collections.defaultdict[Any, list[int]](list), list[int]()
+        storages = collections.Counter(id(tensor.untyped_storage()) for tensor in self.tensors)
+        for index in indices:
+            tensor = self.tensors[index]
+            apart = is_dense(tensor) and storages[id(tensor.untyped_storage())] == 1
+            (alike[tensor.dtype, tensor.device] if apart else alone).append(index)
+        alone += [index for group in alike.values() if len(group) < FEWEST_AT_ONCE for index in group]
+        groups = [group for group in alike.values() if len(group) >= FEWEST_AT_ONCE]
+        return [(group, [self.tensors[index].detach() for index in group]) for group in groups], sorted(alone)
+
+    def own_bytes(self) -> int:
+        own = [*(self.tensors[index] for index in self.copied), *self.gradients]
+        return sum({id(storage := tensor.untyped_storage()): storage.nbytes() for tensor in own}.values())
 
     def take(self, args: tuple[Any, ...]) -> bool:
         """Whether these positional arguments can be copied in, whatever else the call's key may hold."""
@@ -42,8 +64,13 @@ class Inputs:
 
     def load(self, arguments: list[torch.Tensor]) -> list[torch.Tensor]:
         """Gives what `tensors` stand for in this call."""
+        values = arguments
+        if self._wanting:
+            values = [each.detach() if at in self._wanting else each for at, each in enumerate(arguments)]
         for index, copy in self._loads:
-            copy(arguments[index])
+            copy(values[index])
+        for indices, targets in self._batches:
+            torch._foreach_copy_(targets, [values[index] for index in indices])
         if not self.learnable:
             return arguments
         gradients: list[Any] = [each.grad for each in self.learnable]

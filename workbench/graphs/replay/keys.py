@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
+from workbench.graphs.cuda.internals import autograd_obstacle
 from workbench.graphs.errors import Refusal
 from workbench.graphs.policy import Policy
-from workbench.graphs.replay.call import Call, Key
-from workbench.graphs.state.structure import Constant, flatten, leaves
+from workbench.graphs.replay.call import Call, Key, flatten_arguments
+from workbench.graphs.replay.holders import Held, Holders
+from workbench.graphs.state.structure import Constant, leaves
 from workbench.graphs.state.tensors import Storage, dtype_name, is_plain, span_bytes
 
 _REQUIRES_GRAD = operator.attrgetter("requires_grad")
@@ -27,6 +28,7 @@ class Keys:
         self._parameters = _parameter_names(target)
         self._names: dict[Hashable, list[str]] = {}
         self._state: dict[int, weakref.ref[Storage]] = {}
+        self.holders = Holders()
 
     def note_state(self, storages: Iterable[Storage]) -> None:
         """Memory that the model reads by itself. An argument in it cannot be copied: writes must show in both."""
@@ -35,21 +37,22 @@ class Keys:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], device: Any = None) -> Call | None:
         """None if an argument is a kind of tensor that has no address to capture."""
-        if forward_ad._current_level >= 0:
-            raise Refusal("forward-mode gradients are on, and a replay carries no tangents")
+        if obstacle := autograd_obstacle():
+            raise Refusal(obstacle)
         call = Call()
         call.args, call.kwargs = args, kwargs
         call.tensors = tensors = [value for value in args if isinstance(value, torch.Tensor)]
-        call.spec = None
+        call.spec, call.parts, held = None, (), set[int]()
         if kwargs or len(tensors) != len(args):
-            call.tensors = tensors = []
-            call.spec = flatten((args, kwargs), tensors)
+            held, tensors = self._flatten(call), call.tensors
         if not all(map(is_plain, tensors)):
             return None
         structure = call.spec or len(args)
         call.names = self._names.get(structure) or self._name(structure, call)
         storages = [tensor.untyped_storage() for tensor in tensors]
         call.static = list(map(self._is_static, call.names, tensors, storages))
+        for at in held:  # transformers marks a cache's tensors as static for the compiler, and then makes new ones
+            call.static[at] = self._is_state(storages[at])
         aliasing = _aliasing(call) if len(set(map(id, storages))) < len(storages) else ()
         grad, autocast = torch.is_grad_enabled(), _autocast() if torch._C._is_any_autocast_enabled() else ()
         modes = grad, torch.is_inference_mode_enabled(), autocast, device
@@ -57,8 +60,23 @@ class Keys:
         call.key = Key(structure, described, aliasing, strides, modes, _gradients(call) if grad else ())
         return call
 
+    def _flatten(self, call: Call) -> set[int]:
+        """Gives the positions of the tensors that are in holders."""
+        tensors, parts, held = list[torch.Tensor](), list[Any](), set[int]()
+
+        def holder(_: object, value: Any) -> Held | None:
+            first, spec = len(tensors), self.holders.open(value, tensors, parts)
+            held.update(range(first, len(tensors)))
+            return spec
+
+        call.spec, call.tensors, call.parts = flatten_arguments(call.args, call.kwargs, tensors, holder), tensors, parts
+        return held
+
+    def _is_state(self, storage: Storage) -> bool:
+        return (known := self._state.get(id(storage))) is not None and known() is storage
+
     def _is_static(self, name: str, tensor: torch.Tensor, storage: Storage) -> bool:
-        if (known := self._state.get(id(storage))) is not None and known() is storage:
+        if self._is_state(storage):
             return True
         if (kind := self._policy.classify(name, tensor)) not in ("static", "copied"):
             raise ValueError(f"classify must return 'static' or 'copied', not {kind!r}.")
@@ -67,23 +85,28 @@ class Keys:
     def _name(self, structure: Hashable, call: Call) -> list[str]:
         if len(self._names) >= _MOST_NAMED:
             self._names.clear()
-        names = [name for name, leaf in self.arguments(call) if not isinstance(leaf, Constant)]
+        found = (leaf for name, spec in self._named(call) for leaf in leaves(spec, name))
+        names = [name for name, leaf in found if not isinstance(leaf, Constant)]
         if not call.objects():  # the table would keep them alive
             self._names[structure] = names
         return names
 
-    def arguments(self, call: Call) -> list[tuple[str, Any]]:
+    def _named(self, call: Call) -> list[tuple[str, Any]]:
         (_, args), (_, kwargs) = call.full_spec().items
         named = [
             (self._parameters[at] if at < len(self._parameters) else f"args[{at}]", item) for at, item in args.items
         ]
-        return [leaf for name, item in (*named, *kwargs.items) for leaf in leaves(item, name)]
+        return [*named, *kwargs.items]
 
     def text(self, call: Call) -> str:
         """The key, for a person."""
         tensors, parts = zip(call.tensors, call.static, strict=True), []
-        for name, leaf in self.arguments(call):
-            parts.append(f"{name}={leaf!r}" if isinstance(leaf, Constant) else f"{name}: {_text(*next(tensors))}")
+        for name, spec in self._named(call):
+            texts = [
+                f"{inner}={leaf!r}" if isinstance(leaf, Constant) else f"{inner}: {_text(*next(tensors))}"
+                for inner, leaf in leaves(spec, name)
+            ]
+            parts += [f"{name}: {_holder_text(spec, texts)}"] if isinstance(spec, Held) else texts
         grad, inference, autocast, _ = call.key.modes
         parts += ["aliased"] * bool(call.key.aliasing)
         parts.append("inference mode" if inference else "grad" if grad else "no grad")
@@ -108,6 +131,12 @@ def _gradients(call: Call) -> tuple[Any, ...]:
 def _text(tensor: torch.Tensor, static: bool) -> str:
     extras = f" strides {list(tensor.stride())}" * (not tensor.is_contiguous()) + " static" * static
     return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}{' on the host' * tensor.is_cpu}{extras}"
+
+
+def _holder_text(spec: Held, texts: list[str]) -> str:
+    tensors = [text for text, (_, leaf) in zip(texts, leaves(spec, ""), strict=True) if not isinstance(leaf, Constant)]
+    kinds = dict.fromkeys(text.rpartition(": ")[2] for text in tensors)
+    return f"{spec.kind.__name__} of {' and '.join(kinds)}"
 
 
 def _autocast() -> tuple[Any, ...]:

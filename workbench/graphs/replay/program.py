@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from workbench.graphs.backward.pair import Pair
 from workbench.graphs.cuda.segments import SegmentCapturer
 from workbench.graphs.errors import ReplayError
 from workbench.graphs.optrace.outcomes import Outcome
@@ -47,6 +48,7 @@ class Outputs:
     fetches: list[Fetch]  # for each distinct tensor of either
     fresh: Callable[[], Sequence[torch.Tensor]]
     views_arguments: bool
+    own_bytes: int  # that it keeps in the pool
 
 
 @dataclass
@@ -60,10 +62,25 @@ class Program:
     outputs: Outputs
     versioned: list[torch.Tensor]  # state whose writes autograd counts
     held: list[Any]  # memory that the graphs point to
+    pair: Pair | None = None  # if its results need gradients
     undo: Undo | None = None
 
-    def run(self, arguments: list[torch.Tensor], progress: Progress | None = None) -> Any:
-        self.capturers[0].follow_stream()
+    def __post_init__(self) -> None:
+        self._follow_stream = self.capturers[0].pool.follow_stream
+        self._batches, alone = self.inputs.batches(index for index, counted in self.write_backs if counted)
+        self._alone = [(index, counted) for index, counted in self.write_backs if index in alone or not counted]
+
+    def run(self, arguments: list[torch.Tensor], parts: Sequence[Any] = (), progress: Progress | None = None) -> Any:
+        """`parts` are the call's."""
+        if self.pair is None:
+            self._follow_stream()
+            return self._run(arguments, parts, progress)
+        with self.pair.lock:
+            self._follow_stream()
+            self.pair.residents.vacate()
+            return self._run(arguments, parts, progress)
+
+    def _run(self, arguments: list[torch.Tensor], parts: Sequence[Any], progress: Progress | None) -> Any:
         tensors = self.inputs.load(arguments)
         if self.has_eager_steps:
             self._run_steps(tensors, progress := progress or self._begin())
@@ -79,9 +96,11 @@ class Program:
                 slot.put(None)
         fresh = outputs.fresh()
         fetched = [fetch(tensors, progress, fresh) for fetch in outputs.fetches]
+        if self.pair:
+            self.pair.attach(arguments, fetched)
         for slot, spec, order in outputs.published:
-            slot.put(rebuild(spec, map(fetched.__getitem__, order)))
-        return rebuild(outputs.result, map(fetched.__getitem__, outputs.order))
+            slot.put(rebuild(spec, map(fetched.__getitem__, order), parts))
+        return rebuild(outputs.result, map(fetched.__getitem__, outputs.order), parts)
 
     def _begin(self) -> Progress:
         if self.undo is None:
@@ -101,8 +120,10 @@ class Program:
 
     def _write_back(self, tensors: list[torch.Tensor]) -> None:
         own = self.inputs.tensors
-        for index, counted in self.write_backs:
-            copier(tensors[index] if counted else tensors[index].data)(own[index])
+        for index, counted in self._alone:
+            copier(tensors[index] if counted else tensors[index].data)(own[index].detach())
+        for indices, sources in self._batches:
+            torch._foreach_copy_([tensors[index] for index in indices], sources)
         if written := self.written_gradients:
             with torch.no_grad():
                 torch._foreach_copy_([tensors[index] for index in written], [own[index] for index in written])

@@ -93,6 +93,7 @@ class Dependencies:
         self.pinned: set[int] = set()  # containers for which an equal one will not do
         self.tensors: dict[int, TensorUse] = {}
         self.gradients: set[int] = set()  # tensors of which it may matter whether they want or have a gradient
+        self.classes: set[type] = set()  # of the objects that it met and that outlast it
         self._forgotten: set[tuple[int, Any]] = set()
         self._tables: _Tables | None = None
 
@@ -111,6 +112,13 @@ class Dependencies:
         """The `place` of each slot that the call set, even to the value that it had."""
         items = {(id(use.holder or use.owner), key) for use in self.dicts.values() for key in use.stored}
         return items | {place(use.slot) for use in self.slots.values() if use.was_set}
+
+    def could_tell_apart(self, value: Any) -> bool:
+        """Whether the call met another way to an object of this class, or looked something up by this one."""
+        keys = (key for use in self.dicts.values() for key in use.sites)
+        return type(value) in self.classes or any(
+            key is value or (type(key) is int and key == id(value)) for key in keys
+        )
 
     def close(self) -> None:
         """The call has returned."""

@@ -60,6 +60,7 @@ class Reads:
         if any(name in self._names for name in _GRADIENT):
             for key in list(self.dependencies.tensors):
                 self.learnable(key)
+        self.dependencies.classes = {type(value) for _, value in self._lasting.values()}
         self.dependencies.close()
         for table in (
             self._lasting,

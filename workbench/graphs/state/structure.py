@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import types
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +35,13 @@ class Constant:
 
     def __repr__(self) -> str:
         return f"<{type(self.value).__name__}>" if self.opaque else f"{self.value!r:.40}"
+
+
+class Given(Constant):
+    """In a result: an object among the arguments, which is another at each call."""
+
+    def __init__(self, index: int) -> None:
+        self.value, self.opaque, self.key = index, False, (Given, index)
 
 
 def _by_value(value: Any) -> Hashable:
@@ -100,12 +107,12 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def rebuild(spec: TreeSpec, tensors: Iterator[Any]) -> Any:
+def rebuild(spec: TreeSpec, tensors: Iterator[Any], given: Sequence[Any] = ()) -> Any:
     if spec is TENSOR:
         return next(tensors)
     if isinstance(spec, Constant):
-        return spec.value
-    kind, items = spec.kind, [(key, rebuild(item, tensors)) for key, item in spec.items]
+        return given[spec.value] if type(spec) is Given else spec.value
+    kind, items = spec.kind, [(key, rebuild(item, tensors, given)) for key, item in spec.items]
     if issubclass(kind, tuple):
         value = getattr(kind, "_make", kind)([item for _, item in items])
     else:
@@ -115,8 +122,15 @@ def rebuild(spec: TreeSpec, tensors: Iterator[Any]) -> Any:
         for key, item in items if isinstance(value, dict) else ():
             (OrderedDict if isinstance(value, OrderedDict) else dict).__setitem__(value, key, item)
     for name, item in spec.attributes:
-        object.__setattr__(value, name, rebuild(item, tensors))
+        object.__setattr__(value, name, rebuild(item, tensors, given))
     return value
+
+
+def with_given(spec: TreeSpec, places: dict[int, int]) -> TreeSpec:
+    """`places` has the index of each such object, by its id."""
+    if isinstance(spec, Node):
+        return Node(spec.kind, *(tuple((key, with_given(item, places)) for key, item in each) for each in spec[1:]))
+    return Given(places[id(spec.value)]) if isinstance(spec, Constant) and id(spec.value) in places else spec
 
 
 def leaves(spec: TreeSpec, name: str) -> Iterator[tuple[str, Any]]:

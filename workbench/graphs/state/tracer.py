@@ -44,6 +44,8 @@ _MUTED = (
     "warnings",
 )
 _GPU_LIBRARIES = {"cupy", "cupy_backends", "cutlass", "cuda", "ctypes", "_ctypes", "_cffi_backend", "numba", "tvm_ffi"}
+_AUTOGRAD = {"register_hook", "register_prehook", "retain_grad", "grad", "grad_fn", "is_leaf"}
+_AUTOGRAD |= {"_push_saved_tensors_default_hooks"}
 _MODULE_ACCESS = {torch.nn.Module.__getattr__.__code__: False, torch.nn.Module.__setattr__.__code__: True}
 
 
@@ -93,6 +95,7 @@ class ReadTracer:
 
     def __init__(self, roots: Iterable[tuple[str, Any]] = (), frame: types.FrameType | None = None) -> None:
         self.effects: dict[str, Site] = {}  # what the code does that is no change of a value, such as "calls print"
+        self.autograd_uses: dict[str, Site] = {}  # attributes by which it looks into the autograd graph, or hooks it
         self.compiled_files: set[str] = set()  # the modules that Inductor generated for it
         self.compiled = False  # whether it ran code from `torch.compile`
         self.calls_native = False  # whether it calls compiled code that is not torch's, which may launch kernels
@@ -268,6 +271,8 @@ class ReadTracer:
                 inherited = True
                 continue
             key = argument if type(argument) is str else self._follow(argument, frame, variables)
+            if kind == "attribute" and type(key) is str and key in _AUTOGRAD:
+                self.autograd_uses.setdefault(key, reads.site)
             if value is UNKNOWN:
                 reads.escape(key)
             else:

@@ -1,0 +1,100 @@
+"""Runs a part of an autograd graph, node by node.
+
+Torch's engine would run each node on the stream of its forward, which was a capture's. It would call the parameters'
+hooks, which the caller's own backward calls too, and could not stop at an inner edge. This does none of that.
+"""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+Node = Any
+Edge = tuple[Node, int]  # a node, and which of its forward's results
+Gradients = Sequence[torch.Tensor | None]
+_T = TypeVar("_T")
+
+
+def edge_of(tensor: torch.Tensor) -> Edge:
+    found = torch.autograd.graph.get_gradient_edge(tensor)
+    return found.node, found.output_nr
+
+
+def following(node: Node) -> list[Edge]:
+    return [edge for edge in node.next_functions if edge[0] is not None]
+
+
+def nodes_below(starts: Iterable[Node], ends: Collection[Edge] = ()) -> list[Node]:
+    """In the order in which torch's engine would run them, so that gradients are summed in the same order."""
+    found = list(dict.fromkeys(starts))
+    places, consumers = {node: at for at, node in enumerate(found)}, Counter[Node]()
+    below = {}
+    for node in found:  # which grows
+        below[node] = [edge[0] for edge in following(node) if edge not in ends]
+        consumers.update(below[node])
+        for each in below[node]:
+            if places.setdefault(each, len(found)) == len(found):
+                found.append(each)
+    ready = sorted((-node._sequence_nr(), places[node]) for node in found if not consumers[node])
+    order = []
+    while ready:
+        order.append(node := found[heapq.heappop(ready)[1]])
+        for each in below[node]:
+            consumers[each] -= 1
+            if not consumers[each]:
+                heapq.heappush(ready, (-each._sequence_nr(), places[each]))
+    return order
+
+
+def propagate(nodes: list[Node], starts: Sequence[Edge], gradients: Gradients, ends: Sequence[Edge]) -> Gradients:
+    """What reaches `ends` through `nodes`, which are in order. It needs a `plain_backward` round it."""
+    pending: dict[Edge, torch.Tensor] = {}
+
+    def add(edge: Edge, gradient: torch.Tensor) -> None:
+        pending[edge] = pending[edge] + gradient if edge in pending else gradient
+
+    for edge, gradient in zip(starts, gradients, strict=True):
+        if gradient is not None:
+            add(edge, gradient)
+    for node in itertools.filterfalse(is_leaf, nodes):
+        given = [pending.pop((node, number), None) for number in range(len(node._input_metadata))]
+        if all(each is None for each in given):
+            continue
+        results = node(*given)
+        del given
+        for edge, result in zip(node.next_functions, results if type(results) is tuple else (results,), strict=True):
+            if edge[0] is not None and result is not None:
+                add(edge, _fitted(result, edge))
+    return [pending.get(edge) for edge in ends]
+
+
+def _fitted(gradient: torch.Tensor, edge: Edge) -> torch.Tensor:
+    """A node leaves it to the engine to undo broadcasting and type promotion."""
+    wanted = edge[0]._input_metadata[edge[1]]
+    if gradient.shape != tuple(wanted.shape):
+        gradient = gradient.sum_to_size(wanted.shape)
+    return gradient if gradient.dtype == wanted.dtype else gradient.to(wanted.dtype)
+
+
+def is_leaf(node: Node) -> bool:
+    return type(node).__name__ == "AccumulateGrad"
+
+
+def plain_backward(work: Callable[..., _T], *args: Any) -> _T:
+    """Under `torch.autograd.grad` a node skips each gradient that this task does not know to be wanted, and it knows
+    none of the capture's nodes. So the work is then done inside a task that wants them all."""
+    if torch.autograd._is_checkpoint_valid():
+        return work(*args)
+    results, enabled = [], torch.is_grad_enabled()
+
+    def run(_: torch.Tensor) -> None:
+        with torch.set_grad_enabled(enabled):
+            results.append(work(*args))
+
+    leaf = torch.zeros((), device="cpu", requires_grad=True)
+    leaf.register_hook(run)
+    leaf.backward()
+    return results[0]
