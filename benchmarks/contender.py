@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 
-from workbench.graphs import Graphed
+from workbench.graphs import Graphed, Policy
 from workbench.graphs.cuda.capture import capture
+from workbench.graphs.graphed import tune
 
 ROUNDS = 15
 BUILT, READY = "built", "ready "  # they start the two lines that are not a library's
@@ -50,13 +51,19 @@ def seconds(work: Work, calls: int = 1) -> float:
     return time.perf_counter() - started
 
 
-def ready(step: Any, x: torch.Tensor) -> Graphed:
+def ready(step: Any, x: torch.Tensor, policy: Policy | None = None) -> Graphed:
     """Up to and including the first call that is a replay alone."""
-    fast = Graphed(step)
+    fast = Graphed(step, policy)
     for _ in range(fast.policy.warm_ups + 3):
         fast(x)
     if [entry.replays for entry in fast.cache.entries.values()] != [1]:
         raise RuntimeError(fast.explain())
+    return fast
+
+
+def tuned(step: Any, x: torch.Tensor) -> Graphed:
+    """With its graph kept even if eager is faster, and with branches if they are."""
+    tune(fast := ready(step, x, Policy(keep_faster=False)), (x,))
     return fast
 
 

@@ -4,6 +4,11 @@ calls     Graphed against a graph captured by hand
 compiled  against torch.compile's reduce-overhead
 folded    folded replay against torch's own
 ready     time until ready, from the end of one eager call, with Inductor's, Triton's and the driver's caches empty
+backward  loss.backward() through the wrapper
+generate  transformers' generate, with a static cache and with the default one
+shapes    200 requests of 8 to 128 tokens
+branches  Inception v3 and BERT against a graph by hand
+cheap     a step of one kernel
 """
 
 import dataclasses
@@ -16,7 +21,9 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.contender import BUILT, READY, back_to_back_us, build, by_hand, latency_us, ready
+from benchmarks import uses
+from benchmarks.contender import BUILT, READY, back_to_back_us, build, by_hand, latency_us, tuned
+from benchmarks.rows import row
 from workbench.graphs import FoldedGraph
 from workbench.graphs.cuda.capture import capture
 
@@ -26,20 +33,10 @@ TURNS = ("load", "graphed", "graphed", "graphed", "overhead")
 CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
-def row(what: str, ours: float, theirs: float, unit: str, *, least: float | None = None, most: float = 0) -> bool:
-    """With `least`, even 0, the ratio is how many times faster we are. Otherwise it is our time over theirs."""
-    value = ours / theirs if least is None else theirs / ours
-    met = value >= (least or 0) and (not most or value <= most)
-    target = f">= {least}" if least else f"<= {most}" if most else ""
-    verdict = ("met" if met else "MISSED") if target else ""
-    print(f"{what:<62}{value:7.2f}x {target:<8}{verdict:<8}{ours:.2f} {unit} against {theirs:.2f} {unit}", flush=True)
-    return met
-
-
 def calls() -> Iterator[bool]:
     for model, name in MODELS.items():
         step, x = build(model)
-        fast = ready(step, x)
+        fast = tuned(step, x)
         us = back_to_back_us(50, hand=by_hand(step, x), graphed=lambda: fast(x))  # noqa: B023
         yield row(f"{name}: Graphed ÷ by hand, back to back", us["graphed"], us["hand"], "µs", most=1.05)
 
@@ -59,11 +56,11 @@ def against_reduce_overhead(step, x, *, both: bool) -> dict[str, float]:
     overhead = torch.compile(step, mode="reduce-overhead")
     for _ in range(3):  # warm up, record, replay
         overhead(x)
-    plain = ready(step, x)
+    plain = tuned(step, x)
     works = {"overhead": lambda: overhead(x).clone(), "graphed": lambda: plain(x)}
     if both:
         fused = torch.compile(step)
-        early, waiting = ready(fused, x), ready(fused, x)
+        early, waiting = tuned(fused, x), tuned(fused, x)
         (entry,) = waiting.cache.entries.values()
         entry.state = dataclasses.replace(entry.state, discardable=False)
         works |= {"both": lambda: early(x), "waiting": lambda: waiting(x), "hand": by_hand(fused, x)}
@@ -116,7 +113,7 @@ def heard(child: subprocess.Popen[str], start: str) -> str:
     sys.exit(f"{' '.join(child.args[2:])} failed, with the error above.")
 
 
-PARTS = {"calls": calls, "compiled": compiled, "folded": folded, "ready": until_ready}
+PARTS = {"calls": calls, "compiled": compiled, "folded": folded, "ready": until_ready} | uses.PARTS
 
 
 def main(*parts: str) -> int:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import HealthCheck, settings
 
+from workbench.graphs.race import Race
 from workbench.jobs.gpu import gpu_problem
 from workbench.jobs.job import new_id
 from workbench.lab import Lab
@@ -89,3 +90,14 @@ def eventually():
         return value
 
     return wait
+
+
+@pytest.fixture
+def fastest(monkeypatch):
+    """Decides which way of making a call a transform measures as the fastest."""
+
+    def decide(winner):
+        add = Race.add
+        monkeypatch.setattr(Race, "add", lambda self, way, _: add(self, way, 1e-6 * (1 + (way != winner))))
+
+    return decide

@@ -114,3 +114,10 @@ def test_a_demo_is_corrected_with_another_run_and_played_by_its_link(page, url, 
     page.get_by_role("link", name="Play that one").click()
     expect(page).to_have_url(f"{url}/demos?demo={first}")
     expect(page.get_by_role("link", name="There is a later version")).to_be_visible()
+
+
+def test_regions_draws_the_branches_and_their_critical_path(page, url):
+    page.goto(f"{url}/regions?run={bundle('regions_resnet50')[0].run.id}")
+    expect(page.get_by_text("The critical path holds")).to_be_visible()
+    expect(page.get_by_text("Stream 2", exact=True)).to_be_visible()
+    assert page.locator('path[aria-label*="kind: critical path"]').count() > 100

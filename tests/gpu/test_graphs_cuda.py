@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from tests.gpu.running import ROOT
+from tests.graphs.distributed import PAIRED
 from tests.graphs.test_collectives import launch
 from tests.graphs.test_early_launch import launches_early
 from tests.graphs.test_regions import breaks
@@ -182,6 +183,42 @@ def test_gpu_memory_is_measured_and_goes_with_the_transform():
     assert used[1] == used[2]
 
 
+@pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
+@torch.no_grad()
+def test_64_shapes_take_at_most_half_as_much_again_as_the_largest(order):
+    model = nn.Sequential(nn.Linear(256, 8192), nn.GELU(), nn.Linear(8192, 256)).cuda()
+    lengths = list(range(64, 64 * 65, 64))[:: -1 if order == "falling" else 1]
+    if order == "shuffled":
+        random.Random(0).shuffle(lengths)
+
+    def working_bytes(lengths):
+        fast = Graphed(model, Policy(warm_ups=2))
+        for length in lengths * 2:
+            settled(fast, torch.randn(length, 256, device="cuda"))
+        captured = [entry.captured for entry in fast.cache.entries.values()]
+        (pool,) = {each.shared for each in captured}
+        assert len(captured) == len(lengths)
+        return pool.nbytes() - sum(each.program.outputs.own_bytes for each in captured)
+
+    assert working_bytes(lengths) <= 1.5 * working_bytes([max(lengths)])
+
+
+@torch.no_grad()
+def test_branches_at_most_double_the_pool_and_never_race(fastest):
+    fastest("branched")
+    layers = [nn.Sequential(nn.Linear(1024, 4096), nn.GELU(), nn.Linear(4096, 1024)).cuda() for _ in range(6)]
+
+    def step(x):
+        return sum(layer(x).softmax(0) for layer in layers)
+
+    fast = settled(Graphed(step), x := torch.randn(2048, 1024, device="cuda"))
+    straight_bytes = fast.report().entries[0].pool_bytes
+    for _ in range(300):
+        assert torch.equal(fast(x.normal_()), step(x))
+    (entry,) = fast.report().entries
+    assert entry.branched and entry.pool_bytes <= 2 * straight_bytes, fast.explain()
+
+
 def test_measuring_a_pool_leaves_its_number_alone():
     for _ in range(256):  # lower numbers are shared, and hide a lost reference
         torch.cuda.graph_pool_handle()
@@ -267,5 +304,6 @@ def test_one_nccl_rank(tmp_path):
     assert all(case["equal"] for case in seen.values())
     assert [seen[name]["phase"] for name in ("between", "waited", "by hand", "captured")] == ["graphed"] * 4
     assert (len(seen["by hand"]["breaks"]), seen["captured"]["breaks"]) == (4, [])
+    assert all(len(seen[name]["replays"]) == 2 and min(seen[name]["replays"]) > 60 for name in PAIRED)
     assert "backward hook" in seen["ddp"]["reason"]
     assert "as FSDP does" in seen["fsdp"]["reason"]

@@ -14,6 +14,8 @@ from torch import nn
 from tests.graphs.stand_in import CpuBackend
 from workbench.graphs import Graphed, Policy
 
+PAIRED = ("broadcast_buffers", "find_unused_parameters", "gradient_as_bucket_view")
+
 
 def model(device):
     return nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8)).to(device)
@@ -69,6 +71,37 @@ def outcome(build, device, policy):
     return seen | {"regions": len(entry.plan.regions) if entry.plan else 0}
 
 
+class Unused(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.spare = nn.Sequential(model("cpu"), nn.BatchNorm1d(8), nn.Dropout(0.2)), nn.Linear(8, 8)
+
+    def forward(self, x):
+        return self.body(x)
+
+
+def ddp_round_the_transform(device, **options):
+    """Every other step accumulates without a reduction."""
+    results = []
+    for wrap in (lambda network: network, Graphed):
+        torch.manual_seed(0)
+        inner = wrap((Unused() if options.get("find_unused_parameters") else Unused().body).to(device))
+        network = nn.parallel.DistributedDataParallel(inner, **options)
+        optimiser = torch.optim.SGD(network.parameters(), 0.1, 0.9)
+        torch.manual_seed(1 + dist.get_rank())
+        for _ in range(40):
+            with network.no_sync():
+                network(torch.randn(4, 8, device=device)).square().mean().backward()
+            network(torch.randn(4, 8, device=device)).sin().mean().backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        results.append(torch.cat([each.flatten() for each in network.state_dict().values()]))
+    (entry,) = inner.report().entries
+    replays = [each.replays for each in (entry, *entry.backward)]
+    weights = sum(each.sum().item() for each in network.parameters())
+    return {"equal": torch.allclose(*results, atol=1e-5), "replays": replays, "weights": weights}
+
+
 def main(device, rank, ranks, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     warnings.simplefilter("ignore")
@@ -91,6 +124,8 @@ def main(device, rank, ranks, folder):
     for name, (build, policy) in cases.items():
         seen[name] = outcome(build, device, policy)
         print(name, seen[name], flush=True)
+    for option in PAIRED:
+        seen[option] = ddp_round_the_transform(device, **{option: True})
     Path(folder, f"{rank}.json").write_text(json.dumps(seen))
     dist.barrier()
     os._exit(0)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.graphs.distributed import PAIRED
+
 
 def launch(device, ranks, folder):
     command, root = [sys.executable, "-m", "tests.graphs.distributed", device], Path(__file__).parents[2]
@@ -39,6 +41,13 @@ def test_ddp_is_planned_round_its_collective_and_refused_with_the_reason(ranks):
     for seen in (rank["ddp"] for rank in ranks):
         assert (seen["phase"], "launched by a backward hook" in seen["reason"]) == ("eager", True), seen
         assert "c10d.allreduce_" in seen["breaks"] and seen["regions"] >= 2
+
+
+@pytest.mark.parametrize("option", PAIRED)
+def test_ddp_round_the_transform_replays_forward_and_backward_and_keeps_ranks_in_step(ranks, option):
+    first, second = (rank[option] for rank in ranks)
+    assert first["weights"] == second["weights"]
+    assert len(first["replays"]) == 2 and min(first["replays"] + second["replays"]) > 60
 
 
 def test_fsdp_is_refused_because_its_parameters_have_no_fixed_address(ranks):

@@ -82,8 +82,9 @@ def test_a_cache_that_grows_stays_eager_with_advice_and_is_not_recorded(device):
         for _ in range(3):
             yield model.generate(token(device), GrowingLayer)
 
-    with pytest.warns(EagerWarning, match="its Memory has another shape at every call"):
-        assert [entry.plan for entry in same_story(story, warm_ups=8)] == [None]
+    with pytest.warns(EagerWarning, match="its Memory grows at every call") as warned:
+        assert [entry.plan for entry in same_story(story, warm_ups=8)] == []
+    assert {warning.filename for warning in warned} == {__file__}
 
 
 def test_the_model_is_left_as_it_was_and_is_eager_by_itself(device):

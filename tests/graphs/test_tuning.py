@@ -13,17 +13,6 @@ from workbench.graphs.replay.keys import Keys
 CALLS = Policy.warm_ups + 2 + entry.TUNED_AFTER + 2 + 3 * race.ROUNDS + 4
 
 
-@pytest.fixture
-def fastest(monkeypatch):
-    """Decides the race."""
-
-    def decide(winner):
-        add = race.Race.add
-        monkeypatch.setattr(race.Race, "add", lambda self, way, _: add(self, way, 1e-6 * (1 + (way != winner))))
-
-    return decide
-
-
 def wide(device):
     layers = [nn.Linear(8, 8).to(device).requires_grad_(False) for _ in range(3)]
     total = torch.zeros(4, 8, device=device)

@@ -16,14 +16,12 @@ from workbench.graphs.errors import warn
 from workbench.graphs.planning.purity import has_collectives
 from workbench.graphs.policy import FEWEST_WARM_UPS
 from workbench.graphs.replay.call import Call
-from workbench.graphs.replay.holders import GROWS
 from workbench.graphs.replay.keys import Keys
 from workbench.graphs.state.changes import Change
 from workbench.graphs.state.reach import Reach
 from workbench.graphs.state.snapshot import room_bytes
 from workbench.graphs.variants import Variants
 
-_GROWING_CALLS = 8
 _ALWAYS_NEW = (
     "Every call has a new cache key, so none is graphed. Pad the shapes, or pass numbers that change as tensors."
 )
@@ -44,7 +42,8 @@ class Admission:
         variants = cache.variants.get(key)
         if variants is None or (warming and warming.first):
             visits = self.demand.visit(key, call.family())
-            self._advise(context, call)
+            if self.demand.new_in_a_row == RESTLESS:
+                warn(_ALWAYS_NEW)
             if not visits.is_due(context.policy.warm_ups):
                 cache.misses += 1
                 return None
@@ -85,12 +84,6 @@ class Admission:
                         cache.discard(old)
                 if not (entry.captured and has_collectives(entry.captured.plan.trace)):  # free memory differs by rank
                     cache.trim(entry, room_bytes(entry.warm_up.device))
-
-    def _advise(self, context: Context, call: Call) -> None:
-        if self.demand.new_in_a_row == _GROWING_CALLS and (holders := call.holders()):
-            warn(f"{context.name} stays eager: {GROWS.format(type(holders[0]).__name__)}.")
-        elif self.demand.new_in_a_row == RESTLESS and not call.parts:
-            warn(_ALWAYS_NEW)
 
     def _add(self, cache: Cache, context: Context, key: Hashable, call: Call, visits: Visits) -> CacheEntry | None:
         changes: list[Change] = []

@@ -12,7 +12,7 @@ WORTHWHILE_REPLAYS = 12  # an entry that had fewer was made in vain
 _MOST_DOUBLINGS = 6
 _MOST_COUNTED = 1 << 14
 RESTLESS = 32  # calls in a row that no graph will serve
-_UNCHECKED_OPERATORS, _FEWEST_UNCHECKED = 256, 4
+_UNCHECKED_OPERATORS, _FEWEST_UNCHECKED = 1024, 4
 
 
 @dataclass(slots=True)

@@ -5,6 +5,8 @@ import sys
 import warnings
 from typing import Any
 
+from workbench.graphs.state.code import is_users_file
+
 PACKAGE = os.path.dirname(__file__) + os.sep
 
 
@@ -21,12 +23,13 @@ class Refusal(BaseException):
 
 
 def warn(message: str) -> None:
-    """At the line that called into this package."""
+    """At the user's innermost line, or else at the one that called into this package."""
     frame: Any = sys._getframe()
-    level = 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
+    level, outside = 1, 0
+    while frame is not None and not is_users_file(file := frame.f_code.co_filename):
+        outside = outside or level * (not file.startswith(PACKAGE))
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, EagerWarning, stacklevel=level)
+    warnings.warn(message, EagerWarning, stacklevel=level if frame else outside)
 
 
 def first_line(error: BaseException) -> str:

@@ -63,7 +63,7 @@ class Graphed(Proxy):
             raise ValueError("This cache belongs to another transform, whose graphs read other weights.")
         cache.claimed, self._cache = True, cache
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if next(self._unchecked, False):
             return self.__wrapped__(*args, **kwargs)
         if active.recorder is not None or self._backend.capturing():
@@ -113,12 +113,13 @@ class Graphed(Proxy):
         # The guard reads every module, so the entry that served the last two calls is launched first.
         began, expected = perf_counter(), calls.last() if calls.steady and not (kwargs or any_mode_is_on()) else None
         started, calls.steady = expected.launch_before_checks(args) if expected else None, False
-        if (admission := calls.admission or self._admission()) is None or (
-            call := _call(admission, args, kwargs)
-        ) is None:
+        if (admission := calls.admission or self._admission()) is None:
+            return self.__wrapped__(*args, **kwargs)
+        admission.demand.calls += 1
+        if (call := _call(admission, args, kwargs)) is None:
+            admission.demand.new_in_a_row = 0
             return self.__wrapped__(*args, **kwargs)
         key, cache, demand = self.policy.cache_key(call), self._cache, admission.demand
-        demand.calls += 1
         entry = variants.find() if (variants := cache.variants.get(key)) else None
         if entry is None or entry.phase == "warming":
             entry = admission.admit(cache, self._context(calls), key, call, entry)

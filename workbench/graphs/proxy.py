@@ -18,7 +18,7 @@ class Proxy:
     __wrapped__: Any
     _lock: Any
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
     @property  # type: ignore[misc]

@@ -116,7 +116,8 @@ def _entry(entry: Entry) -> list[str]:
         lines.append(f"  {outline(plan)}; live at most {size(plan.peak_bytes)}, pool {size(entry.pool_bytes)}.")
         names = titles(plan)
         for step, name in zip(plan.steps, names, strict=True):
-            lines.append(f"  {name} [{extent(plan, step)}]: {why(plan, step, names)}")
+            where = extent(plan, step)
+            lines.append(f"  {name}{where and f' [{where}]'}: {why(plan, step, names)}")
     lines += [f"  {note}" for note in (*filter(None, [measured(entry)]), *entry.notes)]
     for backward in entry.backward:
         first, *rest = _entry(backward)

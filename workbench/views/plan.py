@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
+from workbench.graphs.planning.branches import Schedule, obstacle, schedule
 from workbench.records import plan_text as text
 from workbench.records.events import Regions
 from workbench.records.plan import Effects, Entry, Plan, Report
@@ -20,6 +21,12 @@ _EFFECTS = (
 class PlanMap:
     plan: Plan
     pool_bytes: int | None
+
+
+@dataclass(frozen=True)
+class BranchMap:
+    plan: Plan
+    schedule: Schedule
 
 
 def plan(subject: Subject) -> Section:
@@ -47,11 +54,22 @@ def _entry(entry: Entry, approximate: bool, shown: int | None, operators: bool) 
         Chart(PlanMap(made, entry.pool_bytes)),
         _steps(made, shown),
         Text(_EFFECTS, faint=True),
+        *([] if entry.reason else _branches(entry, made)),
         Text(f"{text.size(made.peak_bytes)} live at most; pool {text.size(entry.pool_bytes)}.", lead="Memory:"),
         Text(text.inputs(made).removeprefix("Inputs: "), lead="Inputs:"),
         Fold("Each input", [Table(("Tensor", "Kind", "Size", "Why"), inputs, shown)]),
         _operators(made, shown) if operators else Fold("Each operator", [_operators(made, shown)]),
     ]
+
+
+def _branches(entry: Entry, made: Plan) -> list[Block]:
+    if (spread := schedule(made)) is None:
+        why = obstacle(made) or "too little of its work could run at once, within twice the memory"
+        return [Text(f"none, since {why}.", lead="Branches:")]
+    share = f"{len(spread.critical):,} of the {len(spread.streams):,} operators that do work"
+    shape = f"{spread.width} streams. The critical path holds {share}."
+    gain = text.measured(entry) or "They were not timed, and are not in use."
+    return [Text(f"{shape} {gain}", lead="Branches:"), Chart(BranchMap(made, spread))]
 
 
 def _size(nbytes: int | None) -> Cell:

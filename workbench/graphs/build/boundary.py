@@ -1,6 +1,5 @@
 """What an eager call did with its arguments and its result, as far as a replay would have to do the same."""
 
-import contextlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from workbench.graphs.build.gradients import NO_GRADIENTS, needs_gradient
 from workbench.graphs.errors import Refusal
 from workbench.graphs.optrace.recorder import Recorder
 from workbench.graphs.replay.call import Call
-from workbench.graphs.replay.holders import open_holder
 from workbench.graphs.state.reach import Reach
 from workbench.graphs.state.structure import TreeSpec, flatten, is_record, rebuild
 
@@ -53,16 +51,6 @@ def arguments_changed(call: Call) -> bool:
         return True
     then = [*call.tensors, *call.parts] if call.spec else []
     return not same or list(map(id, then)) != list(map(id, tensors + parts))
-
-
-def grown_holder(call: Call) -> Any:
-    """One in which the call has put a tensor of another shape in a tensor's place, or None."""
-    for holder, spec in zip(call.holders(), call.held().values(), strict=True):
-        now = list[torch.Tensor]()
-        with contextlib.suppress(Refusal):
-            if open_holder(holder, now, []) == spec and not {t.shape for t in now} <= {t.shape for t in call.tensors}:
-                return holder
-    return None
 
 
 def check_gradients(call: Call, written: Iterable[tuple[str, torch.Tensor]], *, has_backward: bool) -> None:

@@ -12,7 +12,7 @@ _WHOLE_STEP = "Graph the whole training step, with its backward"
 
 def unpairable(tracer: ReadTracer) -> str:
     """Of a call whose results need gradients: what its Python does to autograd that a replay would not."""
-    for name, site in tracer.autograd_uses.items():
+    for name, site in sorted(tracer.autograd_uses.items()):
         what = "sets hooks for saved tensors, as checkpointing does" if "saved_tensors" in name else f"uses {name}"
         return f"its result needs gradients, and its Python {what} ({site}), which a replay would not. {_WHOLE_STEP}"
     if tracer.compiled:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from workbench.graphs.build.boundary import arguments_changed, check_gradients, check_returned, grown_holder, returned
+from workbench.graphs.build.boundary import arguments_changed, check_gradients, check_returned, returned
 from workbench.graphs.build.gradients import NO_GRADIENTS, unpairable
 from workbench.graphs.cuda.backend import Backend, random_offset
 from workbench.graphs.cuda.internals import compiled_code_may_assert
@@ -20,7 +20,6 @@ from workbench.graphs.optrace.recorder import Recorder
 from workbench.graphs.planning.planner import decide, plan
 from workbench.graphs.policy import Policy
 from workbench.graphs.replay.call import Call
-from workbench.graphs.replay.holders import GROWS
 from workbench.graphs.state.changes import Change
 from workbench.graphs.state.dependencies import Dependencies
 from workbench.graphs.state.reach import Reach, Slot
@@ -136,8 +135,7 @@ class WarmUp:
                 self.mutated.add(name)
         cause, changed = "", arguments_changed(call)
         told_apart = self.dependencies and any(map(self.dependencies.could_tell_apart, call.holders()))
-        grown = grown_holder(call) if changed else None
-        self.needs_identity = bool(call.parts and (changed or told_apart) and grown is None)
+        self.needs_identity = bool(call.parts and (changed or told_apart))
         try:
             result, spec, self.differentiable, cause = returned(result, call, reach, recorder)
             for slot in self.published:
@@ -151,8 +149,6 @@ class WarmUp:
             cause = cause or str(refusal)
         if recorder:
             self._conclude(cause, problem)
-        if grown is not None:
-            self.cause = GROWS.format(type(grown).__name__)
         return result
 
     def _record(self, call: Call, reach: Reach, log: OutcomeLog | None) -> tuple[Any, Recorder, str]:

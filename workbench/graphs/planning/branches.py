@@ -18,7 +18,7 @@ MOST_GROWTH = 2  # of the memory that is live at once
 _LEAST_GAIN = 1.03
 _LAUNCH_US, _BYTES_PER_US = 2.0, 2e6  # only to rank the operators: what is kept has been measured
 # These keep plans, handles or dropout state that no argument shows.
-_KEEPS_STATE = re.compile(r"fft|linalg|rnn|lstm|gru|cholesky|triangular_solve|lu_|ormqr|geqrf|sparse|cslt|ctc")
+_KEEPS_STATE = re.compile(r"fft|linalg|rnn|lstm|gru|cholesky|triangular_solve|\.lu_|ormqr|geqrf|sparse|cslt|ctc")
 _EVERYTHING, _HIDDEN_STATE = "everything", "hidden state"
 
 
@@ -70,7 +70,8 @@ def spread(plan: Plan, width: int) -> Schedule:
     made, memory = Schedule(), _Memory(plan.trace, plan.peak_bytes // width)
     for step in plan.regions:
         _Region(plan.trace, made, memory, width).spread(step)
-    made.peak_bytes = memory.peak_bytes()
+    peaks = memory.peaks_bytes()
+    made.peak_bytes = max(peaks.pop(0, 0), plan.peak_bytes) + sum(peaks.values())  # the straight graph came first
     return made
 
 
@@ -108,7 +109,7 @@ class _Memory:
         self.moved: set[int] = set()  # buffers that may have been allocated again, on another stream
         self.held_until: dict[int, int] = {}
 
-    def peak_bytes(self) -> int:
+    def peaks_bytes(self) -> dict[int, int]:
         changes: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))
         for number, buffer in enumerate(self._trace.buffers):
             if buffer.on_device and buffer.origin == "operator":
@@ -116,7 +117,7 @@ class _Memory:
                 own[buffer.born] += buffer.nbytes
                 if buffer.freed is not None:
                     own[max(buffer.freed, self.held_until.get(number, 0))] -= buffer.nbytes
-        return sum(max(itertools.accumulate(own[at] for at in sorted(own))) for own in changes.values())
+        return {stream: max(itertools.accumulate(own[at] for at in sorted(own))) for stream, own in changes.items()}
 
 
 class _Region:
@@ -126,6 +127,8 @@ class _Region:
         self._trace, self._made, self._memory = trace, made, memory
         self._start_us = max((end for _, end in made.spans_us.values()), default=0.0)
         self._tails = [-1] * width
+        self._working = [-1] * width  # the latest on each stream that does more than allocate
+        self._stream = 0  # of the operator before
         self._clocks = {-1: [-1] * width}
         self._writers: dict[Hashable, int] = {}
         self._users: dict[Hashable, dict[int, int]] = defaultdict(dict)  # the latest on each stream
@@ -152,10 +155,12 @@ class _Region:
         used = {*given, *written, _EVERYTHING}
         needs = {self._writers[each] for each in used if each in self._writers}
         needs.update(user for each in written for user in self._users[each].values())
-        stream = 0 if is_barrier(op) else self._choose(needs)
+        cost_us = _cost_us(op)
+        self._stream = stream = 0 if is_barrier(op) else self._choose(needs) if cost_us else self._stream
+        self._working[stream] = at if cost_us else self._working[stream]
         dead = self._dead(at, stream)
         needs.update(user for number in self._beyond_spare(dead) for user in self._users[number].values())
-        self._order(at, stream, needs, _cost_us(op))
+        self._order(at, stream, needs, cost_us)
         self._release(at, dead)
         for each in used:
             self._users[each][stream] = at
@@ -166,7 +171,7 @@ class _Region:
 
     def _choose(self, needs: set[int]) -> int:
         """Following an operator that it needs anyway adds no dependency."""
-        tails = self._tails
+        tails = self._working
         known = list(map(max, self._clocks[-1], self._clocks[-1], *(self._clocks[each] for each in needs)))
         free = [stream for stream, tail in enumerate(tails) if known[stream] >= tail]
         if free:

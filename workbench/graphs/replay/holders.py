@@ -4,6 +4,7 @@ same shape runs the same graphs. Any other object counts by its identity."""
 import functools
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,12 +17,12 @@ from workbench.graphs.state.structure import Node, flatten, is_record, opaque
 from workbench.graphs.state.tensors import is_plain
 
 MOST_HELD_BYTES = 256 << 20  # they are copied in and out at each call
-GROWS = (
-    "its {} has another shape at every call. Give it one of a fixed size, which the call writes in place. With "
+_GROWS = (
+    "its {} grows at every call. Give it one of a fixed size, which the call writes in place. With "
     'transformers that is generate(..., cache_implementation="static", disable_compile=True)'
 )
 _MOST_PARTS, _MOST_KINDS = 1024, 256
-_MOST_CHANGES = 1  # which may be its initialisation
+_MOST_CHANGES = 1  # of structure, or of size in a row. One may be its initialisation
 
 
 class Held(Node):
@@ -67,31 +68,48 @@ def _can_be_rebuilt(kind: Any) -> bool:
 _is_plain_class: Callable[[type], bool] = functools.lru_cache(1024)(_can_be_rebuilt)
 
 
+@dataclass(slots=True)
+class _Seen:
+    """Of one object."""
+
+    reference: weakref.ref[Any]
+    spec: Held | None = None
+    nbytes: int = 0
+    changes: int = -1
+    growths: int = -1
+    apart: bool = False
+
+
 class Holders:
-    """Tells them apart, for one transform."""
+    """Tells them from other objects, for one transform."""
 
     def __init__(self) -> None:
         self._kinds: dict[Held, Held | None] = {}  # None for those that a call needs the very object of
-        self._seen: dict[int, tuple[weakref.ref[Any], Held | None, int]] = {}  # with the number of its changes
+        self._seen: dict[int, _Seen] = {}
 
     def open(self, value: Any, tensors: list[torch.Tensor], parts: list[Any]) -> Held | None:
-        if not _is_plain_class(type(value)) or is_record(value):
-            return None
-        _, before, changes = self._seen.get(id(value), (None, None, -1))
-        if changes > _MOST_CHANGES:
+        """As `open_holder`, if it is one. Raises a `Refusal` if no graph could be used twice."""
+        if not _is_plain_class(type(value)) or is_record(value) or (seen := self._history(value)).apart:
             return None
         own, inner = list[torch.Tensor](), list[Any]()
         try:
             spec = open_holder(value, own, inner)
         except Refusal:
-            self.keep_apart(value)
+            seen.apart = True
             return None
+        if not (own and all(map(_can_be_copied, own))):
+            return None
+        nbytes = sum([tensor.nbytes for tensor in own])
+        seen.growths, seen.nbytes = seen.growths + 1 if nbytes > seen.nbytes else 0, nbytes
+        if seen.growths > _MOST_CHANGES:
+            raise Refusal(_GROWS.format(type(value).__name__))
         known = self._kinds.get(spec, spec)
         if known is spec and not opaque(spec):  # or the table would keep those alive
             self._remember(spec, spec)
-        if (known or spec) is not before and spec != before:
-            self._note(value, known or spec, changes + 1)
-        if known is None or not own or not all(map(_can_be_copied, own)) or _nbytes(own) > MOST_HELD_BYTES:
+        if (known or spec) is not seen.spec and spec != seen.spec:
+            seen.spec, seen.changes = known or spec, seen.changes + 1
+            seen.apart = seen.changes > _MOST_CHANGES
+        if known is None or seen.apart or nbytes > MOST_HELD_BYTES:
             return None
         tensors += own
         parts += inner
@@ -99,7 +117,8 @@ class Holders:
 
     def keep_apart(self, value: Any) -> None:
         """From now on this object counts by its identity."""
-        self._note(value, None, _MOST_CHANGES + 1)
+        if _is_plain_class(type(value)):
+            self._history(value).apart = True
 
     def refuse(self, spec: Held) -> None:
         """And so do all of this structure."""
@@ -110,15 +129,12 @@ class Holders:
             del self._kinds[next(iter(self._kinds))]
         self._kinds[spec] = known
 
-    def _note(self, value: Any, spec: Held | None, changes: int) -> None:
-        if _is_plain_class(type(value)):
-            seen, key = self._seen, id(value)
-            seen[key] = weakref.ref(value, lambda _: seen.pop(key, None)), spec, changes
+    def _history(self, value: Any) -> _Seen:
+        table, key = self._seen, id(value)
+        if key not in table:
+            table[key] = _Seen(weakref.ref(value, lambda _: table.pop(key, None)))
+        return table[key]
 
 
 def _can_be_copied(tensor: torch.Tensor) -> bool:
     return is_plain(tensor) and not tensor.requires_grad and not is_marked_static(tensor)
-
-
-def _nbytes(tensors: list[torch.Tensor]) -> int:
-    return sum([tensor.nbytes for tensor in tensors])
