@@ -212,7 +212,7 @@ CATALOGUE = {
         "The graph is slower than eager",
         "A graph saves only launch overhead. With few launches, the input copies and any prologue cost more.",
         "Capture more work in each graph, have the producer write straight into the static inputs, or stay "
-        "eager: Graphed does so by itself with Policy(keep_faster=True).",
+        "eager: Graphed does so by itself.",
     ),
     "unrelated-launch": Entry(
         "note",
