@@ -1,11 +1,10 @@
 """Captures and replays CPU tensors as CUDA would GPU ones: fixed memory, frozen scalars and no Python.
 
-It is as unkind as a GPU may be. A launch wipes what later graphs of its pool had made, and branches run in the order
+It is as unkind as a GPU may be. Freed memory is used again, by any graph of the pool, and branches run in the order
 that is furthest from the program's.
 """
 
 import contextlib
-import itertools
 import weakref
 from dataclasses import dataclass, field
 
@@ -14,35 +13,45 @@ from torch.utils._pytree import tree_map_only
 
 from workbench.graphs.cuda.backend import Backend
 from workbench.graphs.cuda.segments import Segment, SegmentCapturer
+from workbench.graphs.replay.copies import view_like
 from workbench.graphs.state.structure import tensors_in
-from workbench.graphs.state.tensors import view_of, whole
+from workbench.graphs.state.tensors import span_bytes, view_of
+from workbench.graphs.state.tracer import paused
 
-_numbers = itertools.count()
+_blocks = weakref.WeakValueDictionary()  # of every pool, by address
 
 
 def _pinned(tensor):
-    """Like a kernel's argument, it stays where it is if the tensor moves."""
-    return view_of(tensor.untyped_storage(), tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
+    """Like a kernel's argument, it stays where it is if the tensor moves, and keeps no block from being freed."""
+    storage = _blocks.get(tensor.untyped_storage().data_ptr(), tensor.untyped_storage())
+    return view_of(storage, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 class CpuPool:
+    """Like the caching allocator, it gives a freed block to the next operator on the branch that had it."""
+
     def __init__(self, device):
-        self.device, self.reserve_bytes = device, 0
-        self.capturers = weakref.WeakSet()
+        self.device, self.room_bytes, self.reserve_bytes = device, 0, 0
+        self._lent = {}
 
     def follow_stream(self):
         pass
 
     def nbytes(self):
-        return max((sum(each.nbytes() for each in capturer.made) for capturer in self.capturers), default=0)
+        return sum(each.nbytes() for each in self._lent)
 
-    def work(self, capturer):
-        """A later capture may have been given any memory that this one had freed."""
-        for later in (each for each in self.capturers if each.number > capturer.number and each.ran):
-            later.ran = False
-            for storage in later.made:
-                whole(storage).fill_(0x7F)
-        capturer.ran = True
+    def workspace_bytes(self):
+        return 0
+
+    def allocate(self, branch, contents):
+        free = [block for block, (own, user) in self._lent.items() if own == branch and user() is None]
+        block = min((each for each in free if each.nbytes() >= contents.nbytes()), key=len, default=None)
+        if block is None:
+            block = torch.UntypedStorage(contents.nbytes())
+            _blocks[block.data_ptr()] = block
+        storage = torch._C._construct_storage_from_data_pointer(block.data_ptr(), block.device, contents.nbytes())
+        storage.block, self._lent[block] = block, (branch, weakref.ref(storage))
+        return storage.copy_(contents)
 
 
 @dataclass
@@ -56,9 +65,7 @@ class _Launch:
 
 class CpuCapturer(SegmentCapturer):
     def __init__(self, pool, *, randomness, beside=None, branches=1):
-        self.pool, self.notes, self.made, self.ran = pool, [], [], True
-        self._width, self.number = branches, next(_numbers)
-        pool.capturers.add(self)
+        self.pool, self.notes, self._width = pool, [], branches
         self.begin()
 
     def session(self):
@@ -70,15 +77,25 @@ class CpuCapturer(SegmentCapturer):
     def run(self, func, args, kwargs):
         if func.name() == "test_graphs::waits":
             raise RuntimeError("operation not permitted when stream is capturing")
-        given = tree_map_only(torch.Tensor, _pinned, (args, kwargs))
+        with paused():  # a custom operator's Python is followed, and this is none of it
+            given = tree_map_only(torch.Tensor, _pinned, (args, kwargs))
         result = func(*args, **kwargs)
         if not func.is_view and torch.Tag.inplace_view not in func.tags:
-            targets = [_pinned(tensor) for tensor in tensors_in(result)]
+            with paused():
+                self._move_to_pool(tensors_in(result), tensors_in([*args, *kwargs.values()]))
+                targets = [_pinned(tensor) for tensor in tensors_in(result)]
             self._calls.append(_Launch(func, *given, targets, self._tails[self._branch]))
             self._tails[self._branch] = {len(self._calls) - 1}
-            known = {id(each.untyped_storage()) for each in tensors_in([*args, *kwargs.values()])}
-            self.made += [each.untyped_storage() for each in targets if id(each.untyped_storage()) not in known]
         return result
+
+    def _move_to_pool(self, results, given):
+        known = {id(each.untyped_storage()) for each in given}
+        made = [(each, each.untyped_storage()) for each in results if each.layout is torch.strided and each.numel()]
+        new = {id(storage): storage for _, storage in made if id(storage) not in known}
+        moved = {key: self.pool.allocate(self._branch, storage) for key, storage in new.items()}
+        for tensor, storage in made:
+            if id(storage) in moved:
+                tensor.data = view_like(tensor, moved[id(storage)], span_bytes(tensor)[0])
 
     def mark(self, branch):
         return [self._tails[branch]]
@@ -93,12 +110,11 @@ class CpuCapturer(SegmentCapturer):
         self._branch = 0
 
     def end(self, *, run):
-        calls, this = self._latest_first(), weakref.ref(self)
+        calls = self._latest_first()
         assert len(calls) == len(self._calls), "a branch was not joined"
 
         def launch():
             with torch.inference_mode(), torch._C._DisableAutocast():
-                this().pool.work(this())
                 for call in calls:
                     results = tensors_in(call.func(*call.args, **call.kwargs))
                     for target, result in zip(call.targets, results, strict=True):

@@ -93,7 +93,7 @@ def test_a_forward_with_no_backward_keeps_nothing(device):
     fast = Graphed(network(device), Policy(warm_ups=2))
     for _ in range(STEPS):
         result = fast(batch(device))
-    activations = weakref.ref(result.grad_fn.activations)
+    activations = weakref.ref(result.grad_fn.run.activations)
     gc.disable()
     try:
         del result
@@ -174,6 +174,77 @@ def test_a_gradient_penalty_differentiates_twice(device):
             yield slope, x.grad, gradients(model)
 
     assert_paired(same_story(story))
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_higher_gradients_pass_the_callers_results_and_hooks(device, order):
+    def story(wrap):
+        step = wrap(model := Heads().to(device))
+        for _ in range(STEPS):
+            model.zero_grad()
+            results = step(batch(device))
+            results["left"].register_hook(lambda gradient: gradient / 2)
+            total = results["left"].square().sum()
+            for _ in range(order - 1):
+                total = torch.autograd.grad(total, results["hidden"], create_graph=True)[0].square().sum()
+            results["hidden"].retain_grad()
+            total.backward()
+            yield results["hidden"].grad, gradients(model)
+
+    assert same_story(story, tolerance=1e-4)[0].replays
+
+
+@pytest.mark.parametrize("derivative", [torch.autograd.functional.jacobian, torch.autograd.functional.hessian])
+def test_batched_gradients(device, derivative):
+    def story(wrap):
+        step = wrap(nn.Sequential(nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 1)).to(device))
+        for _ in range(STEPS):
+            yield derivative(step, batch(device)[0], vectorize=True)
+
+    assert same_story(story)[0].replays
+
+
+def test_a_backward_for_the_head_alone_may_follow_a_step_of_the_body(device):
+    def story(wrap):
+        step = wrap(model := network(device))
+        for _ in range(STEPS):
+            model.zero_grad()
+            loss = step(batch(device, requires_grad=True)).square().sum()
+            loss.backward(inputs=[model[0].weight], retain_graph=True)
+            model[0].weight.detach().sub_(model[0].weight.grad, alpha=0.01)
+            loss.backward(inputs=[model[4].weight])
+            yield gradients(model)
+
+    assert_paired(same_story(story))
+
+
+def test_a_weight_may_be_given_other_data_or_another_shape(device):
+    def story(wrap):
+        table, scale = nn.Embedding(5, 4).to(device), nn.Parameter(torch.ones(4, device=device))
+        step = wrap(lambda ids: table(ids) * scale)
+        for number in range(3 * STEPS):
+            table.zero_grad()
+            if number == STEPS:
+                table.weight.data = table.weight.data.repeat(2, 1)
+            loss = step(torch.randint(5, (3,), device=device)).sum()
+            if number == 2 * STEPS:
+                scale.data = scale.data * 2
+            loss.backward()
+            del loss
+            yield table.weight.grad
+
+    assert_paired(same_story(story)[-1:])
+
+
+def test_an_argument_that_the_call_makes_learnable(device):
+    def story(wrap):
+        step = wrap(lambda x: x.requires_grad_().sin())
+        for _ in range(STEPS):
+            step(x := batch(device)).sum().backward()
+            yield x.grad
+
+    with pytest.warns(EagerWarning, match="it sets x.requires_grad"):
+        same_story(story)
 
 
 def test_autograd_grad_asks_for_some_and_leaves_none(device):

@@ -1,6 +1,7 @@
 """A model's own methods go through its graphs, and a new cache of the same shape runs the same ones."""
 
 import copy
+import pickle
 import threading
 import weakref
 
@@ -98,6 +99,15 @@ def test_the_model_is_left_as_it_was_and_is_eager_by_itself(device):
     assert fast.generate.__name__ == "generate"
 
 
+def test_a_method_is_copied_compared_and_pickled_as_the_models_own(device):
+    fast, x = Graphed(model := Decoder().to(device)), token(device)
+    twin, generate = copy.deepcopy((fast, fast.generate))
+    twin.project.weight.zero_()
+    torch.testing.assert_close(generate(x), twin.__wrapped__.generate(x))
+    torch.testing.assert_close(pickle.loads(pickle.dumps(fast.generate))(x), model.generate(x))
+    assert (fast.generate, fast.generate.__self__) == (fast.generate, model)
+
+
 def test_threads_may_generate_at_once(device):
     fast, x, results = Graphed(model := Decoder().to(device), QUICK), token(device), []
     expected = fast.generate(x)
@@ -138,7 +148,7 @@ class Box:
         self.total, self.calls = torch.zeros(4, device=device), 0
 
 
-@pytest.mark.parametrize("why", ["counted outside", "set inside", "marked", "large"])
+@pytest.mark.parametrize("why", ["counted outside", "set inside", "marked", "large", "unused", "lasting"])
 def test_a_lasting_object_may_count_by_its_identity(device, why, monkeypatch):
     def step(x, box):
         if why == "set inside":
@@ -149,11 +159,14 @@ def test_a_lasting_object_may_count_by_its_identity(device, why, monkeypatch):
         fast, box = wrap(step), Box(device)
         if why == "marked":
             mark_static(box.total)
+        if why == "unused":
+            box.buffer = torch.zeros(1 << 20, device=device)
         for _ in range(14):
             box.calls += why == "counted outside"
             yield fast(token(device), box), getattr(box, "last", 0)
 
-    monkeypatch.setattr(holders, "MOST_HELD_BYTES", 8 if why == "large" else 1024)
+    monkeypatch.setattr(holders, "MOST_HELD_BYTES", 8 if why == "large" else 1 << 30)
+    monkeypatch.setattr(holders, "_MOST_COPIED_BYTES", 100 if why == "lasting" else 1 << 30)
     entry = same_story(story)[-1]
     assert entry.replays and [each.kind for each in entry.plan.inputs] == ["copied", "static"]
 
@@ -173,6 +186,53 @@ def test_objects_that_the_call_can_tell_apart_are_kept_apart(device, by):
             yield fast(token(device), box)
 
     assert [entry.phase for entry in same_story(story)] == ["graphed"] * 2
+
+
+def test_an_eager_function_is_given_the_callers_own_holder(device):
+    @eager
+    def count_overflow(box, x):
+        box.calls += not x.isfinite().all()
+        return x.nan_to_num(0, 0, 0)
+
+    def story(wrap):
+        fast, box = wrap(lambda x, box: count_overflow(box, x + box.total) + 1), Box(device)
+        for number in range(14):
+            yield fast(token(device) / (number != 12), box), box.calls
+
+    assert any(entry.replays for entry in same_story(story))
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_an_argument_that_is_given_other_data_stays_eager(device, held):
+    def step(x, given):
+        total = given.total if held else given
+        total.data = total + x[0]
+        return total * 2
+
+    def story(wrap):
+        fast, box = wrap(step), Box(device)
+        for _ in range(30):
+            yield fast(token(device), box if held else box.total), box.total
+
+    with pytest.warns(EagerWarning, match="storage of its argument|rebound state"):
+        same_story(story)
+
+
+@pytest.mark.parametrize("change", ["given twice", "attribute", "gradient"])
+def test_what_a_copy_of_a_holder_would_hide_is_noticed(device, change):
+    def step(x, first, second):
+        factor = getattr(first.total, "factor", 1) + (first is second) + (first.total.grad is not None)
+        return (x + first.total + second.total) * factor
+
+    def story(wrap):
+        fast, first, second = wrap(step), Box(device), Box(device)
+        second.total = first.total
+        for number in range(16):
+            if number == 8 and change != "given twice":
+                setattr(first.total, "factor" if change == "attribute" else "grad", torch.ones(4, device=device) * 3)
+            yield fast(token(device), first, first if number >= 8 and change == "given twice" else second)
+
+    assert same_story(story)[0].replays
 
 
 def test_a_call_from_an_eager_step_leaves_the_graphs_memory_alone(device):

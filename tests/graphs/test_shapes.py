@@ -72,7 +72,7 @@ def test_borrowed_outputs_outlast_a_call_at_another_shape(device):
 
 
 def test_the_cache_is_bounded_by_memory(device):
-    fast = Graphed(torch.neg, Policy(warm_ups=2), Cache(max_bytes=2 * 4 * (101 + 102)))
+    fast = Graphed(torch.neg, Policy(warm_ups=2), Cache(max_bytes=4 * (101 + 102)))
     for length in (100, 101, 102):
         settled(fast, torch.ones(length, device=device))
     assert [entry.plan.inputs[0].nbytes // 4 for entry in fast.report().entries] == [101, 102]

@@ -110,3 +110,17 @@ def test_an_audit_tunes_and_captures_again_without_taking_effect(device, fastest
         results.append([[each.clone() for each in fast(x)] for _ in range(CALLS)])
     torch.testing.assert_close(*results, rtol=0, atol=0)
     assert [(each.branched, each.captures, each.replays) for each in fast.report().entries] == [(True, 2, CALLS + 1)]
+
+
+def test_a_borrowed_output_stays_the_same_tensor(device, fastest):
+    fastest("branched")
+    x = torch.randn(4, 8, device=device)
+    fast = settled(Graphed(wide(device), Policy(borrow_outputs=True)), x)
+    assert len({fast(x)[0].data_ptr() for _ in range(CALLS)}) == 1
+
+
+def test_a_whole_steps_loss_is_detached_whichever_way_the_call_is_made(device, fastest):
+    fastest("straight")
+    fast = Graphed(training(device), Policy(keep_faster=True))
+    for rows in [32] * CALLS + [*range(2, 60)] * 2:
+        assert fast(*normal(device, (rows, 8), (rows, 1))(0))[0].grad_fn is None

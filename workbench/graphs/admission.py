@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Hashable
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from workbench.graphs.build.context import Context, SharedPool
 from workbench.graphs.build.warm_up import roots_of
@@ -34,11 +35,15 @@ _CHANGES_TOO_OFTEN = (
 class Admission:
     def __init__(self, keys: Keys) -> None:
         self.keys, self.demand = keys, Demand()
+        self._shapes = WeakIdKeyDictionary()  # of the weights that pairs hold
+        self.spends = False  # whether a call has returned a tensor that its own backward had been through
 
     def admit(
         self, cache: Cache, context: Context, key: Hashable, call: Call, warming: CacheEntry | None
     ) -> CacheEntry | None:
         """The entry that is to make this call, if it is worth one. `warming` is the one that it has found."""
+        if self._shapes and warming is None:
+            self._drop_resized(cache)
         variants = cache.variants.get(key)
         if variants is None or (warming and warming.first):
             visits = self.demand.visit(key, call.family())
@@ -61,7 +66,7 @@ class Admission:
 
     def unserved(self, entry: CacheEntry | None) -> int:
         """This call is eager. Gives how many of the next need not be looked at. Ranks must all look at the same."""
-        if entry is None and self.demand.new_in_a_row < RESTLESS:
+        if self.spends or (entry is None and self.demand.new_in_a_row < RESTLESS):
             return 0
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return 0
@@ -70,6 +75,7 @@ class Admission:
 
     def review(self, cache: Cache, pool: SharedPool, entry: CacheEntry, call: Call, *, has_new_guard: bool) -> None:
         """After a call that prepares the entry. It may show something of an argument that changes later keys."""
+        self.spends |= entry.warm_up.spends
         if cache.entries.get(entry.number) is not entry:
             return
         if entry.warm_up.needs_identity:
@@ -78,12 +84,21 @@ class Admission:
             cache.discard(entry)
         elif has_new_guard and entry.guard:
             self.keys.note_state(entry.guard.storages)
+            if pair := entry.captured and entry.captured.program.pair:
+                self._shapes.update((weight, weight.shape) for weight in pair.weights.values())
             if entry.captures and entry.warm_up.device:
                 for old in list(cache.entries.values()):
-                    if old is not entry and old.captured and old.captured.shared in pool.outgrown:
+                    if old is not entry and old.captured and pool.has_outgrown(old.captured.shared):
                         cache.discard(old)
                 if not (entry.captured and has_collectives(entry.captured.plan.trace)):  # free memory differs by rank
                     cache.trim(entry, room_bytes(entry.warm_up.device))
+
+    def _drop_resized(self, cache: Cache) -> None:
+        """A pair keeps its weights' autograd nodes alive, and those would refuse a gradient of a new shape."""
+        if any(weight.shape != shape for weight, shape in self._shapes.items()):
+            self._shapes.clear()
+            for entry in [each for each in cache.entries.values() if each.captured and each.captured.program.pair]:
+                cache.discard(entry)
 
     def _add(self, cache: Cache, context: Context, key: Hashable, call: Call, visits: Visits) -> CacheEntry | None:
         changes: list[Change] = []

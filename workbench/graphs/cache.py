@@ -13,7 +13,7 @@ class Cache:
     """Keeps the entries that were used last. Subclass it and override `victim` to evict by another rule.
 
     capacity: the most entries.
-    max_bytes: the most that their inputs, outputs and unshared pools may take. By default, 30% of free memory.
+    max_bytes: the most that their input buffers and unshared pools may take. By default, 30% of free memory.
 
     An entry serves one key in one host state, and has `hits`, `replays` and `phase`. Its graphs go with it.
     """

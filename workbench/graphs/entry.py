@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from workbench.graphs.build.attempt import Branches, CapturedCall, Surround
+from workbench.graphs.build.boundary import detach_spent
 from workbench.graphs.build.builder import Builder
 from workbench.graphs.build.context import Context
 from workbench.graphs.build.trial import Trial
@@ -18,7 +19,7 @@ from workbench.graphs.errors import Refusal, ReplayError, warn
 from workbench.graphs.optrace.outcomes import OutcomeLog, repeating
 from workbench.graphs.planning.branches import schedule
 from workbench.graphs.planning.purity import has_collectives
-from workbench.graphs.policy import FEWEST_WARM_UPS
+from workbench.graphs.policy import FEWEST_WARM_UPS, BackwardPolicy
 from workbench.graphs.race import Race
 from workbench.graphs.replay.call import Call
 from workbench.graphs.replay.guard import Guard
@@ -27,6 +28,7 @@ from workbench.graphs.state.snapshot import HostSnapshot
 from workbench.records import plan as records
 
 _MOST_PUT_OFF = 3
+_NO_WORK, _EAGER_WON = "it launches nothing on the GPU that a graph could hold", "eager measured faster"
 TUNED_AFTER, _RARE_TUNED_AFTER = 32, 256  # replays. Tuning costs about as much as the first capture did
 
 
@@ -95,13 +97,12 @@ class CacheEntry:
                 if self.replays == self._tuned_at and self.state is state:
                     self._begin_tuning(state)
                 return result
-            case Eager():
-                return self._target(*call.args, **call.kwargs)
             case Racing():
                 return self._race(state, call, perf_counter() - began if began else 0.0)
         with no_collection():  # recording makes enough objects to set off a full collection, which is slow
             if isinstance(state, Branching):
                 return self._branch(state, call)
+            assert not isinstance(state, Eager)  # the transform makes such calls itself
             return self._verify(state, call) if isinstance(state, Verifying) else self._warm(state, call)
 
     def tune(self, call: Call) -> None:
@@ -197,7 +198,7 @@ class CacheEntry:
         self.state, self.guard, self._plan = Verifying(captured), captured.guard, captured.plan
         self.notes += [note for note in captured.notes if note not in self.notes]
         if not captured.segments:
-            raise Refusal("it launches nothing on the GPU that a graph could hold")
+            raise Refusal(_NO_WORK)
 
     def _verify(self, state: Verifying, call: Call) -> Any:
         result, trial = self._call_for_trial(call)
@@ -222,7 +223,8 @@ class CacheEntry:
 
     def _settle(self, state: Replaying) -> None:
         self.state, self.visits.family.refusals = state, 0
-        if not has_collectives(state.captured.plan.trace):  # or ranks would have to agree on what they measured
+        # Ranks would have to agree on what they measured, and borrowed outputs have to stay the same tensors.
+        if not (has_collectives(state.captured.plan.trace) or self._context.policy.borrow_outputs):
             self._tuned_at = TUNED_AFTER if self.visits.frequent else _RARE_TUNED_AFTER
         self.warm_up.release()
         for note in state.captured.program.capturers[0].notes:
@@ -286,7 +288,7 @@ class CacheEntry:
         state.race.add(way, seconds)
         if state.race.over and self.state is state:
             self._end_race(state.race, graphs.get(state.race.winner()))
-        return result
+        return detach_spent(result) if self.warm_up.spends else result
 
     def _end_race(self, race: Race, winner: Replaying | None) -> None:
         self._times_us = times = race.times_us()
@@ -294,7 +296,7 @@ class CacheEntry:
             self.state, self.guard, self._plan = winner, winner.captured.guard, winner.captured.plan
         else:
             graph_us = min(us for way, us in times.items() if way != "eager")
-            self._stay_eager(f"eager measured faster: {times['eager']:.1f} µs a call, against {graph_us:.1f} µs")
+            self._stay_eager(f"{_EAGER_WON}: {times['eager']:.1f} µs a call, against {graph_us:.1f} µs")
 
     def _stay_eager(self, reason: str) -> None:
         """It keeps a guard, since the cause may go, as a hook does when it is removed."""
@@ -302,7 +304,8 @@ class CacheEntry:
         self.state, self.guard = Eager(reason), Guard(dependencies, counts_gradients=False) if dependencies else None
         self.visits.family.refusals += not self.replays
         self.warm_up.release()
-        warn(f"{self._context.name} stays eager for ({self.text}): {reason}.")
+        if not (isinstance(self._context.policy, BackwardPolicy) and reason.startswith((_NO_WORK, _EAGER_WON))):
+            warn(f"{self._context.name} stays eager for ({self.text}): {reason}.")
 
     def report(self) -> records.Entry:
         reason = self.state.reason if isinstance(self.state, Eager) else ""

@@ -13,6 +13,7 @@ import torch
 
 from workbench.graphs.admission import Admission
 from workbench.graphs.build.attempt import Surround
+from workbench.graphs.build.boundary import detach_spent
 from workbench.graphs.build.context import Context, SharedPool
 from workbench.graphs.cache import Cache
 from workbench.graphs.cuda.backend import Backend
@@ -113,6 +114,7 @@ class Graphed(Proxy):
         # The guard reads every module, so the entry that served the last two calls is launched first.
         began, expected = perf_counter(), calls.last() if calls.steady and not (kwargs or any_mode_is_on()) else None
         started, calls.steady = expected.launch_before_checks(args) if expected else None, False
+        expected = expected if started else None  # which may be dropped, and then has to go at once
         if (admission := calls.admission or self._admission()) is None:
             return self.__wrapped__(*args, **kwargs)
         admission.demand.calls += 1
@@ -129,7 +131,8 @@ class Graphed(Proxy):
         if entry is None or entry.phase == "eager":
             if unchecked := admission.unserved(entry):
                 self._unchecked = itertools.repeat(True, unchecked)
-            return self.__wrapped__(*args, **kwargs)
+            result = self.__wrapped__(*args, **kwargs)
+            return detach_spent(result) if admission.spends else result
         if not entry.fits(call):
             warn("This call stays eager: cache_key gives one key to tensors of different layouts.")
             return self.__wrapped__(*args, **kwargs)

@@ -1,6 +1,7 @@
 """Sends the calls that a module's own methods make of it, as `generate` does, through a transform."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -21,10 +22,32 @@ def calls_back(model: Any, name: str, value: Any) -> bool:
     return own and isinstance(owner, torch.nn.Module) and not hasattr(torch.nn.Module, name)
 
 
-def through(fast: Callable[..., Any], lock: AbstractContextManager[Any], method: Any) -> Callable[..., Any]:
-    """`lock` is the transform's. A generator is routed only while it runs."""
-    routed: Callable[..., Any] = context_decorator(functools.partial(_routing, fast, lock, method.__self__), method)
-    return routed
+class Routed:
+    """A bound method of the model. `lock` is the transform's. A generator is routed only while it runs."""
+
+    def __init__(self, fast: Any, lock: AbstractContextManager[Any], name: str, method: Any) -> None:
+        functools.update_wrapper(self, method, updated=())
+        self._fast, self._name, self._method = fast, name, method
+        self._call = context_decorator(functools.partial(_routing, fast, lock, method.__self__), method)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._method, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._method == (other._method if isinstance(other, Routed) else other))
+
+    def __hash__(self) -> int:
+        return hash(self._method)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return getattr(copy.deepcopy(self._fast, memo), self._name)
+
+    def __reduce__(self) -> Any:
+        """As the model's own method, since a transform cannot be pickled."""
+        return self._method.__reduce__()
 
 
 @contextlib.contextmanager
@@ -54,6 +77,10 @@ class _Router:
         self.fast, self._lock, self._module, self.users = fast, lock, module, 0
         self._before = vars(module).get(_SEAT)
 
+    def __reduce__(self) -> Any:
+        """A copy of the module's attributes has no router."""
+        return type(None), ()
+
     def sit(self) -> None:
         vars(self._module)[_SEAT] = self
 
@@ -64,7 +91,7 @@ class _Router:
                 del own[_SEAT]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or torch._C._get_tracing_state():
             return self._module._call_impl(*args, **kwargs)
         with self._lock:
             self.leave()

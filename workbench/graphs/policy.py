@@ -22,10 +22,6 @@ def mark_static(tensor: _T) -> _T:
     return tensor
 
 
-def is_marked_static(tensor: "torch.Tensor") -> bool:
-    return _MARK in tensor.__dict__
-
-
 class Policy:
     """Set its options, or subclass it and override `can_fuse`, `classify` or `cache_key`.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from workbench.graphs.methods import calls_back, through
+from workbench.graphs.methods import Routed, calls_back
 
 _CHAINED = ("train", "eval", "to", "cuda", "cpu", "float", "double", "half", "bfloat16", "requires_grad_", "apply")
 
@@ -31,7 +31,7 @@ class Proxy:
             raise AttributeError(name)
         value = getattr(model := self.__wrapped__, name)
         if calls_back(model, name, value):
-            return through(self, self._lock, value)
+            return Routed(self, self._lock, name, value)
         if name not in _CHAINED or not callable(value):
             return value
         return lambda *args, **kwargs: self if (result := value(*args, **kwargs)) is model else result

@@ -4,10 +4,11 @@ Torch's engine would run each node on the stream of its forward, which was a cap
 hooks, which the caller's own backward calls too, and could not stop at an inner edge. This does none of that.
 """
 
+import contextlib
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -49,6 +50,26 @@ def nodes_below(starts: Iterable[Node], ends: Collection[Edge] = ()) -> list[Nod
     return order
 
 
+def leading_to(nodes: list[Node], ends: Collection[Edge]) -> list[Node]:
+    found: dict[Node, None] = {}
+    for node in reversed(nodes):
+        if any(edge in ends or edge[0] in found for edge in following(node)):
+            found[node] = None
+    return list(reversed(found))
+
+
+def wanted_inputs(node: Node) -> list[bool]:
+    """Of a node that is running: those whose gradient this backward has a use for."""
+
+    def is_wanted(below: Node) -> bool:
+        try:
+            return bool(torch._C._will_engine_execute_node(below))
+        except RuntimeError:  # for a leaf that autograd.grad was asked about
+            return True
+
+    return [below is not None and is_wanted(below) for below, _ in node.next_functions]
+
+
 def propagate(nodes: list[Node], starts: Sequence[Edge], gradients: Gradients, ends: Sequence[Edge]) -> Gradients:
     """What reaches `ends` through `nodes`, which are in order. It needs a `plain_backward` round it."""
     pending: dict[Edge, torch.Tensor] = {}
@@ -56,11 +77,13 @@ def propagate(nodes: list[Node], starts: Sequence[Edge], gradients: Gradients, e
     def add(edge: Edge, gradient: torch.Tensor) -> None:
         pending[edge] = pending[edge] + gradient if edge in pending else gradient
 
+    stops = set(ends)
     for edge, gradient in zip(starts, gradients, strict=True):
         if gradient is not None:
             add(edge, gradient)
     for node in itertools.filterfalse(is_leaf, nodes):
-        given = [pending.pop((node, number), None) for number in range(len(node._input_metadata))]
+        edges = [(node, number) for number in range(len(node._input_metadata))]
+        given = [None if edge in stops else pending.pop(edge, None) for edge in edges]
         if all(each is None for each in given):
             continue
         results = node(*given)
@@ -96,5 +119,19 @@ def plain_backward(work: Callable[..., _T], *args: Any) -> _T:
 
     leaf = torch.zeros((), device="cpu", requires_grad=True)
     leaf.register_hook(run)
-    leaf.backward()
+    with _outside_vmap():
+        torch.autograd.graph._engine_run_backward((leaf,), (leaf.detach(),), False, False, (), True, True)
     return results[0]
+
+
+@contextlib.contextmanager
+def _outside_vmap() -> Iterator[None]:
+    """The engine starts no such task under `is_grads_batched`. The gradients stay batched all the same."""
+    depth = torch._C._vmapmode_increment_nesting()
+    for _ in range(depth):
+        torch._C._vmapmode_decrement_nesting()
+    try:
+        yield
+    finally:
+        for _ in range(depth - 1):
+            torch._C._vmapmode_increment_nesting()

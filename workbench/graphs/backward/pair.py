@@ -1,36 +1,54 @@
 """Ties the results of a replay into the caller's autograd graph, so that any loop and any optimiser can train it."""
 
+import contextlib
 import itertools
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from workbench.graphs.backward.engine import Edge, Gradients, edge_of, nodes_below, plain_backward, propagate
-from workbench.graphs.backward.saved import Activations, Residents
+from workbench.graphs.backward.engine import (
+    Edge,
+    Gradients,
+    edge_of,
+    leading_to,
+    nodes_below,
+    plain_backward,
+    propagate,
+    wanted_inputs,
+)
+from workbench.graphs.backward.saved import Activations, Residents, Saved, Versions
 from workbench.graphs.backward.stages import Stage
 from workbench.graphs.cuda.pools import Pool
+from workbench.graphs.state.tensors import is_plain
+
+Work = Callable[..., Gradients]
 
 
 class StageBackward:
     """The function that a transform of its own graphs, once for each set of results that get a gradient."""
 
     def __init__(self, stage: Stage, memory: list[torch.Tensor], name: str) -> None:
-        self.__name__, self._stage = name, stage
+        self.__name__, self._stage, self._memory = name, stage, memory
         self._overwritten = {id(each.untyped_storage()) for each in memory}
 
     def __call__(self, *gradients: torch.Tensor | None) -> Gradients:
         stage = self._stage
         return [self._apart(each) for each in propagate(stage.nodes, stage.starts, gradients, stage.ends)]
 
+    def only(self, wanted: list[bool]) -> "StageBackward":
+        """Without the nodes that lead to none of these ends."""
+        stage = self._stage
+        nodes = leading_to(stage.nodes, set(itertools.compress(stage.ends, wanted)))
+        return StageBackward(Stage(nodes, stage.starts, stage.ends), self._memory, self.__name__)
+
     def _apart(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
         """An embedding's sparse gradient is built on the saved indices, which the next replay overwrites."""
         if gradient is None:
             return None
-        shared = gradient.layout is not torch.strided or id(gradient.untyped_storage()) in self._overwritten
+        shared = not is_plain(gradient) or id(gradient.untyped_storage()) in self._overwritten
         return gradient.clone() if shared else gradient
 
 
@@ -40,7 +58,8 @@ class Part:
     eager: StageBackward
     graphed: Any  # a transform of that
     memory: list[torch.Tensor]  # what its nodes have saved of the call's own tensors, as bytes
-    checked: list[torch.Tensor]  # and of weights and buffers. It is empty only if they have saved nothing at all
+    lasting: list[Saved]  # and of weights and buffers
+    saves: bool  # anything at all
 
 
 @dataclass
@@ -58,110 +77,122 @@ class Pair:
 
     def attach(self, arguments: Sequence[torch.Tensor], fetched: Sequence[torch.Tensor]) -> None:
         """Gives the results their `grad_fn`, in place."""
-        tensors = {edge: arguments[at] for edge, at in self.arguments.items()}
-        call = _Call(self, next(self.numbers), {edge: _apply(GraphedInput, each) for edge, each in tensors.items()})
-        tensors |= self.weights
-        for part in self.parts:
-            starts, ends = part.stage.starts, part.stage.ends
-            results = [fetched[self.results[edge]] if edge in self.results else self._link(edge) for edge in starts]
-            attached = _apply(GraphedStage, (call, part, results), *map(tensors.__getitem__, ends))
-            tensors.update(zip(starts, attached, strict=True))
+        number, tensors = (
+            next(self.numbers),
+            {edge: arguments[at] for edge, at in self.arguments.items()} | self.weights,
+        )
+        with _saving_edges():
+            for part in self.parts:
+                starts, ends = part.stage.starts, part.stage.ends
+                results = [fetched[self.results[edge]] if edge in self.results else self._link(edge) for edge in starts]
+                border = dict(zip(starts, results, strict=True))
+                border |= {edge: tensors[edge] for edge in ends if edge not in self.weights}
+                run = _Run(self, part, self.residents.add(part.memory, number), Versions(part.lasting), list(border))
+                attached = _apply(GraphedStage, (run, results, border.values()), *map(tensors.__getitem__, ends))
+                tensors.update(zip(starts, attached, strict=True))
 
     def _link(self, edge: Edge) -> torch.Tensor:
         wanted = edge[0]._input_metadata[edge[1]]
-        return _hollow(wanted.shape, wanted.dtype, self.pool.device)
+        return _hollow((wanted.shape, wanted.dtype, self.pool.device))
 
 
 @dataclass
-class _Call:
+class _Run:
+    """One stage in one call."""
+
     pair: Pair
-    number: int
-    arguments: dict[Edge, torch.Tensor]  # hollow
-    activations: weakref.WeakSet[Activations] = field(default_factory=weakref.WeakSet)
+    part: Part
+    activations: Activations
+    versions: Versions
+    border: list[Edge]  # where the capture's graph meets the caller's, but for the weights
 
 
-def _hollow(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+def _hollow(kind: tuple[Sequence[int], torch.dtype, torch.device]) -> torch.Tensor:
     """For an edge along which only the gradient travels."""
+    shape, dtype, device = kind
     return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
 
 
-class GraphedInput(torch.autograd.Function):
-    """Remembers where an argument's gradient goes, and keeps none of its memory alive."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor) -> torch.Tensor:
-        ctx.set_materialize_grads(False)
-        return _hollow(tensor.shape, tensor.dtype, tensor.device)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
-        return gradients
+def _saving_edges() -> contextlib.AbstractContextManager[None]:
+    """A tensor that is saved in this block keeps its place in the autograd graph, and none of its memory."""
+    return torch.autograd.graph.saved_tensors_hooks(lambda each: (each.shape, each.dtype, each.device), _hollow)
 
 
 class GraphedStage(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, given: tuple[_Call, Part, list[torch.Tensor]], *_: torch.Tensor) -> Gradients:
-        call, part, results = given
-        ctx.call, ctx.part, ctx.activations = call, part, call.pair.residents.add(part.memory, call.number)
-        call.activations.add(ctx.activations)
+    def forward(ctx: Any, given: tuple[_Run, list[torch.Tensor], Any], *_: torch.Tensor) -> Gradients:
+        ctx.run, results, border = given
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*part.checked)
+        if ctx.run.part.saves:  # or, as in eager, a second backward is no error
+            ctx.save_for_backward(*border)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
-        saves = bool(ctx.saved_tensors)  # which raises if a weight has changed, or if this is a second backward
-        call, part = ctx.call, ctx.part
-        work = part.eager if torch.is_grad_enabled() else part.graphed
-        results = _backward(call, [ctx.activations], work, gradients)
-        if saves and not torch._C._autograd._get_current_graph_task_keep_graph():
-            del ctx.activations
+        given = [each for each in gradients if each is not None]
+        if not given:
+            return (None,) * len(ctx.needs_input_grad)
+        if (run := ctx.run) is None or torch.is_grad_enabled():
+            border = ctx.saved_tensors  # which raises if this is a second backward
+        part, unchanged = run.part, run.versions.unchanged()
+        work = part.eager if unchanged else part.eager.only(wanted_inputs(ctx))
+        if torch.is_grad_enabled():
+            results = _differentiable(run, work, gradients, dict(zip(run.border, border, strict=False)))
+        else:
+            results = _backward(run, part.graphed if unchanged and all(map(is_plain, given)) else work, gradients)
+        if part.saves and not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.run = None
         return None, *results
 
 
 class GraphedGradient(torch.autograd.Function):
-    """For `create_graph=True`. The gradient is computed eagerly, and its graph leads back into the capture's."""
+    """For `create_graph=True`. The gradient is computed eagerly. Its graph leads back into the capture's, and leaves it
+    again at the stage's border, where the caller's hooks are."""
 
     @staticmethod
-    def forward(ctx: Any, given: tuple[_Call, Callable[..., Gradients], Gradients], *_: torch.Tensor) -> Gradients:
-        call, work, gradients = given
+    def forward(ctx: Any, given: tuple[_Run, Work, Gradients, list[Edge]], *inputs: torch.Tensor) -> Gradients:
+        run, work, gradients, border = given
         own = [each if each is None else each.detach().requires_grad_(each.requires_grad) for each in gradients]
         # A later replay raises the versions of the graph's own tensors, and hooks turn that check off.
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda each: each):
-            results = plain_backward(work, *own)
+            results = _backward(run, work, own)
             starts = {at: edge_of(each) for at, each in enumerate(results) if each is not None and each.requires_grad}
-            ends = [*map(edge_of, _learning(own)), *call.arguments, *call.pair.weights]
-        nodes = nodes_below(node for node, _ in starts.values())
+            ends = [*map(edge_of, _learning(own)), *border]
+        nodes = nodes_below((edge[0] for edge in starts.values() if edge not in ends), set(ends))
         ctx.work = lambda *later: propagate(nodes, list(starts.values()), [later[at] for at in starts], ends)
-        ctx.call, ctx.activations = call, list(call.activations)
+        ctx.run, ctx.ends = run, ends
         copies = [each if each is None else each.detach().clone() for each in results]
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*(each for at, each in enumerate(copies) if each is not None and at not in starts))
-        ctx.save_for_backward(*(tensor for part in call.pair.parts for tensor in part.checked))
+        ctx.save_for_backward(*inputs)
         return tuple(copies)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
-        _ = ctx.saved_tensors
-        results = _backward(ctx.call, ctx.activations, ctx.work, gradients)
+        inputs, run = ctx.saved_tensors, ctx.run
+        run.versions.require()
+        if torch.is_grad_enabled():
+            results = _differentiable(run, ctx.work, gradients, dict(zip(ctx.ends, inputs, strict=True)))
+        else:
+            results = _backward(run, ctx.work, gradients)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.activations = ctx.work = None
+            ctx.run = ctx.work = None
         return None, *results
 
 
-def _backward(
-    call: _Call, needed: list[Activations], work: Callable[..., Gradients], gradients: Gradients
-) -> Gradients:
-    pair, results = call.pair, list[torch.Tensor | None]()
-    with pair.lock:
-        pair.pool.follow_stream()
-        for each in needed:
-            pair.residents.bring(each)
-        if torch.is_grad_enabled():
-            leaves = *call.arguments.values(), *pair.weights.values()
-            results += _apply(GraphedGradient, (call, work, gradients), *_learning(gradients), *leaves)
-        else:
-            results += plain_backward(work, *gradients)
+def _backward(run: _Run, work: Work, gradients: Gradients) -> Gradients:
+    with run.pair.lock, run.versions.checking():
+        run.pair.pool.follow_stream()
+        run.pair.residents.bring(run.activations)
+        return plain_backward(work, *gradients)
+
+
+def _differentiable(run: _Run, work: Work, gradients: Gradients, border: dict[Edge, torch.Tensor]) -> Gradients:
+    weights = run.pair.weights
+    border = border | {edge: weights[edge] for edge in run.part.stage.ends if edge in weights}
+    with _saving_edges():
+        given = run, work, gradients, list(border)
+        results: Gradients = _apply(GraphedGradient, given, *_learning(gradients), *border.values())
     return results
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -12,22 +14,63 @@ from workbench.graphs.backward.stages import Stage
 from workbench.graphs.errors import Refusal
 from workbench.graphs.state.tensors import Storage, is_plain, whole
 
+_MODIFIED = (
+    "one of the variables needed for gradient computation has been modified by an inplace operation: a weight or "
+    "buffer of shape {} was written between a graphed forward and its backward"
+)
+_VERSION = operator.attrgetter("_version")
+
 
 class Saved:
     """One tensor. Autograd checks no version once hooks have packed it."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         with torch._C._DisableTorchDispatch():  # it is none of the model's operators
-            self.tensor = tensor.detach()
+            self.tensor = tensor if tensor.grad_fn is None else tensor.detach()  # a leaf may be given other data
         self.version, self.on_host_when_eager = tensor._version, False
+        self.stale = False  # whether it has been written since the forward whose backward is running
         self.unpacked: list[Saved] | None = None  # where to say that it is asked for
 
     def unpack(self) -> torch.Tensor:
         """Attention keeps its dropout's seed on the GPU under capture, and its eager backward reads it on the host."""
+        if self.stale:
+            raise RuntimeError(_MODIFIED.format(list(self.tensor.shape)))
         if self.unpacked is not None:
             self.unpacked.append(self)
         moved = self.on_host_when_eager and not torch.cuda.is_current_stream_capturing()
         return self.tensor.cpu() if moved else self.tensor
+
+
+class Versions:
+    """Of saved weights and buffers, at one forward."""
+
+    def __init__(self, saved: list[Saved]) -> None:
+        self._saved, self._tensors = saved, [each.tensor for each in saved]
+        self._versions, self._addresses = self._now()
+
+    def unchanged(self) -> bool:
+        return self._now() == (self._versions, self._addresses)
+
+    def require(self) -> None:
+        for each in self._stale():
+            raise RuntimeError(_MODIFIED.format(list(each.tensor.shape)))
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """As in eager, it is an error only if a node that runs asks for one that was written."""
+        for each in (stale := self._stale()):
+            each.stale = True
+        try:
+            yield
+        finally:
+            for each in stale:
+                each.stale = False
+
+    def _stale(self) -> list[Saved]:
+        return list(itertools.compress(self._saved, map(operator.ne, map(_VERSION, self._tensors), self._versions)))
+
+    def _now(self) -> tuple[list[int], list[int]]:
+        return list(map(_VERSION, self._tensors)), list(map(torch.Tensor.data_ptr, self._tensors))
 
 
 class Saving:
@@ -93,6 +136,8 @@ class Activations:
     def move_in(self) -> None:
         if self._copy is not None:
             torch._foreach_copy_(self._memory, self._copy.split([len(each) for each in self._memory]))
+            if self._copy.is_cuda:  # it may have been made on another stream, which would get its memory back at once
+                self._copy.record_stream(torch.cuda.current_stream(self._copy.device))
         self.resident = True
 
 

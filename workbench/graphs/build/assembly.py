@@ -7,6 +7,7 @@ import torch
 
 from workbench.graphs.build.capture_recorder import CaptureRecorder
 from workbench.graphs.build.sharing import Transcript, share
+from workbench.graphs.cuda.pools import not_owning
 from workbench.graphs.cuda.segments import Segment, SegmentCapturer
 from workbench.graphs.errors import Refusal, first_line
 from workbench.graphs.replay.call import Call
@@ -40,14 +41,14 @@ class Results:
     caller's own argument, the model's own state, or a view of any of these."""
 
     def __init__(
-        self, recorder: CaptureRecorder, inputs: Inputs, call: Call, parts: Sequence[Any], *, borrow: bool
+        self, recorder: CaptureRecorder, inputs: Inputs, call: Call, parts: Sequence[Any], *, borrow: bool, shared: bool
     ) -> None:
-        """`parts` stand for the call's."""
+        """`parts` stand for the call's. `shared` says that other graphs work in the same pool."""
         self._recorder, self._inputs, self._call, self._borrow = recorder, inputs, call, borrow
         self._positions: dict[int, tuple[int, torch.Tensor]] = {}
         self._fetches: list[Fetch] = []
         self._fresh: list[torch.Tensor] = []
-        self._parts, self._views_arguments = parts, False
+        self._parts, self._shared, self._views_arguments = parts, shared, False
 
     @property
     def leaving(self) -> list[torch.Tensor]:
@@ -59,10 +60,23 @@ class Results:
             self._require_strides(index)
         spec, order = self._add(result)
         left = [(Slot(slot.owner, slot.key, slot.is_item, slot.name), *self._add(slot.now())) for slot in slots]
-        fresh = self._fresh
+        storages = {id(storage := each.untyped_storage()): (storage, each) for each in self._fresh}
+        freed = {key: not_owning(storage) for key, (storage, each) in storages.items() if self._can_be_freed(each)}
+        fresh = [
+            view_like(each, freed[key], span_bytes(each)[0]) if (key := id(each.untyped_storage())) in freed else each
+            for each in self._fresh
+        ]
         copy = (lambda: fresh) if self._borrow else Duplicator(fresh)
-        own_bytes = sum({id(storage := tensor.untyped_storage()): storage.nbytes() for tensor in fresh}.values())
+        own_bytes = sum(storage.nbytes() for key, (storage, _) in storages.items() if key not in freed)
         return Outputs(spec, order, left, self._fetches, copy, self._views_arguments, own_bytes)
+
+    def _can_be_freed(self, tensor: torch.Tensor) -> bool:
+        """A result is copied out before another graph runs. If it stayed allocated it would split the pool's blocks.
+        Only torch's own operators are sure to have put it there."""
+        trace = self._recorder.trace
+        buffer = trace.buffers[self._recorder.buffers.value(tensor).buffer]
+        made = buffer.origin == "operator" and buffer.on_device and buffer.nbytes > 0
+        return self._shared and made and trace.ops[buffer.born].name.startswith("aten.")
 
     def _add(self, value: Any) -> tuple[TreeSpec, list[int]]:
         tensors: list[torch.Tensor] = []

@@ -66,8 +66,9 @@ class CapturedCall:
 
     def own_bytes(self) -> int:
         program = self.program
-        pools = sum(each.pool.nbytes() for each in program.capturers if each.pool is not self.shared)
-        return program.inputs.own_bytes() + pools + (program.outputs.own_bytes if self.shared else 0)
+        pools = [each.pool for each in program.capturers if each.pool is not self.shared]
+        own_bytes = sum(pool.nbytes() + pool.workspace_bytes() for pool in pools)
+        return program.inputs.own_bytes() + own_bytes + (program.outputs.own_bytes if self.shared else 0)
 
 
 class Attempt:
@@ -166,7 +167,7 @@ class Attempt:
         warm_up.note_writes(recorder, call)
         write_backs = [index for index in self._inputs.copied if call.names[index] in warm_up.mutated]
         borrow = self._policy.borrow_outputs and not self._saving
-        results = Results(recorder, self._inputs, call, self._parts, borrow=borrow)
+        results = Results(recorder, self._inputs, call, self._parts, borrow=borrow, shared=bool(self._shared))
         outputs = results.outputs(result, [*left, *gradients], write_backs)
         made = warm_up.describe_inputs(plan(recorder.trace, self._policy))
         steps, segments = link(recorder, made, transcript, self._capturer)
@@ -193,6 +194,8 @@ class Attempt:
         static = [] if program.pair else self._static_gradients(state)
         guard = Guard(dependencies, recorder.buffers.hidden.values(), static, counts_gradients=not program.pair)
         notes = self._capturers[0].notes + unmatched(self._policy, recorder.trace)
+        if self._shared:
+            self._context.pool.keep(self._shared)
         return CapturedCall(
             program, guard, made, segments, notes, recorder.foreign, state, self._branches, self._shared
         )

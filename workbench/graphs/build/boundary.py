@@ -1,5 +1,6 @@
 """What an eager call did with its arguments and its result, as far as a replay would have to do the same."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from workbench.graphs.optrace.recorder import Recorder
 from workbench.graphs.replay.call import Call
 from workbench.graphs.state.reach import Reach
 from workbench.graphs.state.structure import TreeSpec, flatten, is_record, rebuild
+
+_MOST_UNUSED_BYTES = 1 << 20
 
 
 class Returned(NamedTuple):
@@ -43,6 +46,23 @@ def returned(result: Any, call: Call, reach: Reach, recorder: Recorder | None) -
     return Returned(result, spec, cause=cause)
 
 
+def detach_spent(result: Any) -> Any:
+    """As `returned` does, for a call that was not recorded. It is in place, and so leaves out a view."""
+    tensors: list[torch.Tensor] = []
+    with contextlib.suppress(Refusal):
+        flatten(result, tensors)
+    attached = [each for each in tensors if each.grad_fn is not None]
+    for tensor in () if any(map(needs_gradient, attached)) else attached:
+        if not tensor._is_view():
+            tensor.detach_()
+    return result
+
+
+def layouts(call: Call) -> list[tuple[Any, ...]]:
+    """What Python can change of a tensor with no operator, by `.data = ...` and `requires_grad_()`."""
+    return [(each.data_ptr(), each.shape, each.stride(), each.requires_grad) for each in call.tensors]
+
+
 def arguments_changed(call: Call) -> bool:
     tensors, parts = list[torch.Tensor](), list[Any]()
     try:
@@ -51,6 +71,22 @@ def arguments_changed(call: Call) -> bool:
         return True
     then = [*call.tensors, *call.parts] if call.spec else []
     return not same or list(map(id, then)) != list(map(id, tensors + parts))
+
+
+def check_layouts(call: Call, before: list[tuple[Any, ...]]) -> None:
+    for name, then, now in zip(call.names, before, layouts(call), strict=True):
+        if then[-1] != now[-1]:
+            raise Refusal(f"it sets {name}.requires_grad, which replay would not. Set it before the call")
+        if then != now:
+            raise Refusal(f"it changes the shape or storage of its argument {name}, which replay would not")
+
+
+def wants_the_object(call: Call, recorder: Recorder, *, sees_all: bool) -> bool:
+    """An eager function would be given the capture's copy of a holder. And what is not used is not worth copying."""
+    ops = recorder.trace.ops
+    used = {value.buffer for op in ops for value in op.inputs}
+    unused_bytes = sum(own.nbytes for own in recorder.arguments if own.buffer not in used)
+    return any(op.kind == "function" for op in ops) or (sees_all and unused_bytes > _MOST_UNUSED_BYTES)
 
 
 def check_gradients(call: Call, written: Iterable[tuple[str, torch.Tensor]], *, has_backward: bool) -> None:

@@ -28,7 +28,8 @@ _DEFAULT_STREAM = (
 )
 _NO_ROOM = "it has kernels that may write any tensor, and there is no room to copy them all for a trial"
 _OLD_GRAPH = (
-    ". If a loss or output of an earlier backward is still alive, autograd goes on using that call's stream: detach it"
+    ". If a loss or output of an earlier backward is still alive, autograd goes on using that call's stream: detach "
+    "it. So it does if another transform has graphed a backward through these weights: call its reset()"
 )
 
 
@@ -143,6 +144,8 @@ class CaptureRecorder(Recorder):
     def _eager(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if op.kind == "triton":
             raise Refusal(f"{op} is marked unsafe, but a Triton launch can only be kept eager by an @eager function")
+        if "efficient_attention_backward" in op.name and op.arguments.get("dropout_p"):
+            raise Refusal(f"{op} is marked unsafe, but outside a capture it cannot read the seed of a captured dropout")
         self._end_segment(op)
         tensors: list[torch.Tensor] = []
         if op.kind == "function":

@@ -26,20 +26,25 @@ class SharedPool:
     def __init__(self, fixed: Pool | None = None) -> None:
         self._fixed = fixed
         self._current: Callable[[], Pool | None] = lambda: fixed
-        self._room_bytes = 0
-        self.outgrown: weakref.WeakSet[Pool] = weakref.WeakSet()
 
     def take(self, backend: Backend, device: torch.device, peak_bytes: int) -> Pool:
+        """For a capture, which is to `keep` it if it succeeds."""
         old = self._current()
-        fits = self._fixed is not None or peak_bytes <= max(self._room_bytes, _SMALL_POOL_BYTES)
-        if old is not None and old.device == device and fits:
+        old = old if old is not None and old.device == device else None
+        if old is not None and (old is self._fixed or peak_bytes <= max(old.room_bytes, _SMALL_POOL_BYTES)):
             return old
-        pool, self._room_bytes = backend.pool(device), peak_bytes
-        if old is not None and old.device == device:
-            pool.reserve_bytes = self._room_bytes = int(peak_bytes * _HEADROOM)
-            self.outgrown.add(old)
-        self._current = weakref.ref(pool)
+        pool = backend.pool(device)
+        pool.room_bytes = peak_bytes
+        if old is not None:
+            pool.room_bytes = pool.reserve_bytes = int(peak_bytes * _HEADROOM)
         return pool
+
+    def keep(self, pool: Pool) -> None:
+        self._current = weakref.ref(pool)
+
+    def has_outgrown(self, pool: Pool | None) -> bool:
+        current = self._current()
+        return pool is not None and current is not None and current is not pool and current.device == pool.device
 
 
 @dataclass(frozen=True)

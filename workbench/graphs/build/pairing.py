@@ -78,21 +78,20 @@ class Pairing:
             raise Refusal("a weight has a grad_dtype of its own")
 
     def _part(self, stage: Stage, saved: list[Saved], seeds: set[int], context: Context, pool: Pool) -> Part:
-        own, checked = [], []
+        own, lasting = [], []
         for each in saved:
             if (number := self._recorder.buffers.number(each.tensor)) is None:
                 continue
             buffer, each.on_host_when_eager = self._recorder.trace.buffers[number], number in seeds
             if buffer.origin in _LASTING:
-                checked.append(each.tensor)
+                lasting.append(each)
             elif buffer.on_device:
                 own.append(each.tensor.untyped_storage())
             elif buffer.origin == "input":
                 raise Refusal(f"its backward needs the argument {buffer.name}, which is on the host")
         memory = as_bytes(own)
         eager = StageBackward(stage, memory, f"The backward of {context.name}")
-        checked = checked or [torch.empty(0, device="cpu")] * bool(saved)
-        return Part(stage, eager, context.graph(eager, pool), memory, checked)
+        return Part(stage, eager, context.graph(eager, pool), memory, lasting, saves=bool(saved))
 
 
 def on_host_when_eager(eager: Trace, captured: Trace) -> set[int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from workbench.graphs.build.boundary import arguments_changed, check_gradients, check_returned, returned
+from workbench.graphs.build import boundary
 from workbench.graphs.build.gradients import NO_GRADIENTS, unpairable
 from workbench.graphs.cuda.backend import Backend, random_offset
 from workbench.graphs.cuda.internals import compiled_code_may_assert
@@ -57,6 +57,7 @@ class WarmUp:
         self.calls, self.cause = 0, ""
         self.draws = False  # whether a call has moved the GPU's default generator
         self.differentiable = False  # whether what it returns or leaves behind needs gradients
+        self.spends = False  # whether it returns a tensor that its own backward has been through
         self.needs_identity = False  # whether it changes a holder that it is given, or can tell it from its like
         self.device: torch.device | None = None
         self.trace: Trace | None = None
@@ -117,7 +118,7 @@ class WarmUp:
         ]
         unknown = [(name, t) for name, t in copied if name not in self.counted & self.mutated]
         before = [(name, t, version_of(t), as_bits(t).clone()) for name, t in unknown]
-        reach, recorder, problem = self.reach(call), None, ""
+        reach, recorder, problem, layouts = self.reach(call), None, "", boundary.layouts(call)
         if self.device is None:
             result = self._target(*call.args, **call.kwargs)
             self.device, self._walked = self._backend.choose([*call.tensors, *reach.tensors.values()]), None
@@ -133,18 +134,20 @@ class WarmUp:
             # Views of one tensor share its version, so that alone convicts only a tensor that is no view.
             if (counted and not tensor._is_view()) or not torch.equal(as_bits(tensor), bits):
                 self.mutated.add(name)
-        cause, changed = "", arguments_changed(call)
-        told_apart = self.dependencies and any(map(self.dependencies.could_tell_apart, call.holders()))
-        self.needs_identity = bool(call.parts and (changed or told_apart))
+        cause, changed = "", boundary.arguments_changed(call)
+        if call.parts:
+            self.needs_identity = changed or boundary.layouts(call) != layouts or self._wants_the_object(call, recorder)
         try:
-            result, spec, self.differentiable, cause = returned(result, call, reach, recorder)
+            given, (result, spec, self.differentiable, cause) = result, boundary.returned(result, call, reach, recorder)
+            self.spends |= result is not given
             for slot in self.published:
-                if (left := returned(value := slot.now(), call, reach, None)).value is not value:
+                if (left := boundary.returned(value := slot.now(), call, reach, None)).value is not value:
                     slot.put(left.value)
                 self.differentiable |= left.needs_gradient
             if recorder:
                 self._compare(call, recorder, spec, changed)
-                check_returned(call, result)
+                boundary.check_layouts(call, layouts)
+                boundary.check_returned(call, result)
         except Refusal as refusal:
             cause = cause or str(refusal)
         if recorder:
@@ -175,6 +178,11 @@ class WarmUp:
         self.dependencies.forget(self.published)
         self._walked = None if changes else self._walked  # which would see no new key
         return result, recorder, unrepeatable(tracer, changes)
+
+    def _wants_the_object(self, call: Call, recorder: Recorder | None) -> bool:
+        if self.dependencies and any(map(self.dependencies.could_tell_apart, call.holders())):
+            return True
+        return recorder is not None and boundary.wants_the_object(call, recorder, sees_all=not self.has_unseen_kernels)
 
     def _conclude(self, cause: str, problem: str) -> None:
         """What differs after a call that changed its own state may only show that a cache was being filled."""
@@ -221,7 +229,7 @@ class WarmUp:
         written = [(name, t) for name, t in zip(call.names, call.tensors, strict=True) if name in self.counted]
         state = self.dependencies.tensors if self.dependencies else {}
         written += [(state[id(tensor)].name, tensor) for tensor in self.versioned if id(tensor) in state]
-        check_gradients(call, written, has_backward=self.has_backward)
+        boundary.check_gradients(call, written, has_backward=self.has_backward)
 
     def _check_rebinding(self, call: Call, recorder: Recorder) -> None:
         if (now := self.reach(call)) is recorder.reach:

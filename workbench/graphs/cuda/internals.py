@@ -65,6 +65,8 @@ def autograd_obstacle() -> str:
         return "forward-mode gradients are on, and a replay carries no tangents"
     if _C._are_functorch_transforms_active():
         return "a transform of torch.func is on, and would not see the operators of a replay"
+    if _C._get_tracing_state():
+        return "torch.jit.trace is on, and would not see the operators of a replay"
     if torch.is_grad_enabled() and _C._autograd._top_saved_tensors_default_hooks(True):
         return "hooks for saved tensors are on, as under checkpointing, and would not see what a replay saves"
     return ""

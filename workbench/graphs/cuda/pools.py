@@ -1,10 +1,12 @@
 """The memory that graphs work in. Those that never run at once can share it: each overwrites what the others left."""
 
 import contextlib
+from typing import cast
 
 import torch
 
 from workbench.graphs.cuda.streams import CaptureStream
+from workbench.graphs.state.tensors import Storage
 
 
 class Pool:
@@ -12,6 +14,7 @@ class Pool:
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.handle = device, torch.cuda.graph_pool_handle()
+        self.room_bytes = 0  # the live memory of the largest call that it was made for
         self.reserve_bytes = 0  # that the next capture takes as one block, for it and later ones to split
         self._streams: list[CaptureStream] = []
         self._keeper: torch.cuda.CUDAGraph | None = None
@@ -42,6 +45,9 @@ class Pool:
             current.wait_stream(self._last)
             self._last = current
 
+    def workspace_bytes(self) -> int:
+        return sum(each.workspace_bytes for each in self._streams)
+
     def nbytes(self) -> int:
         """`torch.cuda.memory_snapshot` drops a reference to each of its arguments, and so corrupts Python's heap once a
         pool's number is past 256 (pytorch#196366). `_snapshot` passes none."""
@@ -49,3 +55,9 @@ class Pool:
             segments = torch.cuda.memory._snapshot()["segments"]
             self._nbytes = sum(each["total_size"] for each in segments if tuple(each["segment_pool_id"]) == self.handle)
         return self._nbytes
+
+
+def not_owning(storage: Storage) -> Storage:
+    """The same memory, which a pool keeps mapped after it has been freed."""
+    made = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), storage.device, storage.nbytes())
+    return cast(Storage, made)

@@ -4,16 +4,19 @@ import contextlib
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 
-class _Handles(NamedTuple):
+@dataclass
+class _Handles:
     stream: int
     tripwire: int
     event: int
     workspace_pool: Any
+    workspace_bytes: int = 0
 
 
 # Torch remembers each stream's cuBLAS workspace for good, so streams are used again.
@@ -47,13 +50,20 @@ class CaptureStream:
 
     @contextlib.contextmanager
     def allocating_workspace(self) -> Iterator[None]:
-        """cuBLAS keeps a workspace for each stream, and graphs point into it. In a graph's pool it would outlast the
-        graph and pin the pool. In the common one, torch.compile would free it. So it gets a pool that lasts."""
+        """cuBLAS keeps a workspace for each stream and thread, and graphs point into it. In a graph's pool it would
+        outlast the graph and pin the pool. In the common one, torch.compile would free it, and so would destroying
+        another graph of this stream (pytorch#193402). So it gets a pool that lasts."""
+        before = torch.cuda.memory_allocated(self._device)
         torch._C._cuda_beginAllocateCurrentStreamToPool(self._device.index, self._handles.workspace_pool)
         try:
             yield
         finally:
             torch._C._cuda_endAllocateToPool(self._device.index, self._handles.workspace_pool)
+        self._handles.workspace_bytes += max(0, torch.cuda.memory_allocated(self._device) - before)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self._handles.workspace_bytes
 
     def _create(self) -> _Handles:
         driver = self._driver

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 
 from workbench.graphs.errors import Refusal
-from workbench.graphs.policy import is_marked_static
 from workbench.graphs.state.code import declared_slots
 from workbench.graphs.state.reach import is_open
 from workbench.graphs.state.structure import Node, flatten, is_record, opaque
 from workbench.graphs.state.tensors import is_plain
 
 MOST_HELD_BYTES = 256 << 20  # they are copied in and out at each call
+_MOST_COPIED_BYTES = 256 << 30  # of one object, in all its calls. By then graphs of its own would have cost less
 _GROWS = (
     "its {} grows at every call. Give it one of a fixed size, which the call writes in place. With "
     'transformers that is generate(..., cache_implementation="static", disable_compile=True)'
@@ -75,6 +75,7 @@ class _Seen:
     reference: weakref.ref[Any]
     spec: Held | None = None
     nbytes: int = 0
+    copied_bytes: int = 0
     changes: int = -1
     growths: int = -1
     apart: bool = False
@@ -97,7 +98,8 @@ class Holders:
         except Refusal:
             seen.apart = True
             return None
-        if not (own and all(map(_can_be_copied, own))):
+        given_twice = parts and not set(map(id, parts)).isdisjoint(map(id, inner))
+        if given_twice or not (own and all(map(_can_be_copied, own))):
             return None
         nbytes = sum([tensor.nbytes for tensor in own])
         seen.growths, seen.nbytes = seen.growths + 1 if nbytes > seen.nbytes else 0, nbytes
@@ -109,6 +111,8 @@ class Holders:
         if (known or spec) is not seen.spec and spec != seen.spec:
             seen.spec, seen.changes = known or spec, seen.changes + 1
             seen.apart = seen.changes > _MOST_CHANGES
+        seen.copied_bytes += nbytes
+        seen.apart |= seen.copied_bytes > _MOST_COPIED_BYTES
         if known is None or seen.apart or nbytes > MOST_HELD_BYTES:
             return None
         tensors += own
@@ -137,4 +141,6 @@ class Holders:
 
 
 def _can_be_copied(tensor: torch.Tensor) -> bool:
-    return is_plain(tensor) and not tensor.requires_grad and not is_marked_static(tensor)
+    """Not if it has attributes, as `mark_static` gives it. The compiler's mark is on each tensor of a new cache."""
+    bare = is_plain(tensor) and not tensor.requires_grad and tensor.grad is None
+    return bare and vars(tensor).keys() <= {"_dynamo_static_input_type"}
