@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tests.graphs.twins import replays, same_story, settled
-from workbench.graphs import EagerWarning, Graphed, Policy, eager, mark_static
+from workbench.graphs import Cache, EagerWarning, Graphed, Policy, eager, mark_static
 from workbench.graphs.replay import holders
 
 QUICK = Policy(warm_ups=2)
@@ -186,6 +186,16 @@ def test_objects_that_the_call_can_tell_apart_are_kept_apart(device, by):
             yield fast(token(device), box)
 
     assert [entry.phase for entry in same_story(story)] == ["graphed"] * 2
+
+
+def test_large_caches_of_earlier_requests_are_not_kept_beyond_the_bound(device, monkeypatch):
+    monkeypatch.setattr(holders, "MOST_HELD_BYTES", 0)
+    fast, caches = Graphed(Decoder().to(device), QUICK, Cache(max_bytes=3000)), weakref.WeakSet()
+    for _ in range(8):
+        caches.add(memory := Memory(device))
+        for _ in range(16):
+            fast(token(device), memory)
+    assert (len(caches), fast.report().entries[-1].phase) == (3, "graphed")
 
 
 def test_an_eager_function_is_given_the_callers_own_holder(device):

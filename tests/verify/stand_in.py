@@ -5,7 +5,7 @@ import contextlib
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tests.graphs.stand_in import CpuCapturer
+from tests.graphs.stand_in import CpuCapturer, CpuPool
 from workbench.graphs.optrace.dispatch import operators
 from workbench.graphs.state.tensors import whole
 from workbench.probe.verify.verifier import Verifier
@@ -36,7 +36,7 @@ class Link:
 
 class Graph:
     def __init__(self, link):
-        self._link, self._capturer, self._before = link, CpuCapturer(None, randomness=True), {}
+        self._link, self._capturer, self._before = link, CpuCapturer(CpuPool(torch.device("cpu")), randomness=True), {}
 
     def capture_begin(self):
         self._subject = self._link.verifier.begin(torch.device("cpu"), contextlib.nullcontext)

@@ -36,6 +36,7 @@ class Admission:
     def __init__(self, keys: Keys) -> None:
         self.keys, self.demand = keys, Demand()
         self._shapes = WeakIdKeyDictionary()  # of the weights that pairs hold
+        self._has_collectives = False  # then ranks must evict alike, and free memory differs between them
         self.spends = False  # whether a call has returned a tensor that its own backward had been through
 
     def admit(
@@ -86,12 +87,12 @@ class Admission:
             self.keys.note_state(entry.guard.storages)
             if pair := entry.captured and entry.captured.program.pair:
                 self._shapes.update((weight, weight.shape) for weight in pair.weights.values())
-            if entry.captures and entry.warm_up.device:
-                for old in list(cache.entries.values()):
-                    if old is not entry and old.captured and pool.has_outgrown(old.captured.shared):
-                        cache.discard(old)
-                if not (entry.captured and has_collectives(entry.captured.plan.trace)):  # free memory differs by rank
-                    cache.trim(entry, room_bytes(entry.warm_up.device))
+            for old in list(cache.entries.values()):
+                if old is not entry and old.captured and pool.has_outgrown(old.captured.shared):
+                    cache.discard(old)
+            self._has_collectives |= bool(entry.warm_up.trace and has_collectives(entry.warm_up.trace))
+            if entry.warm_up.device and not self._has_collectives:
+                cache.trim(entry, room_bytes(entry.warm_up.device))
 
     def _drop_resized(self, cache: Cache) -> None:
         """A pair keeps its weights' autograd nodes alive, and those would refuse a gradient of a new shape."""
@@ -143,8 +144,8 @@ def _make_room(cache: Cache, context: Context, variants: Variants, call: Call) -
     device = context.backend.choose([*call.tensors, *current.tensors.values()])
     room, counted = room_bytes(device) if device else 0, set(current.names)
     for entry in list(variants.entries):
-        stale = {id(each): each for each in entry.guard.storages if id(each) not in counted} if entry.guard else {}
-        held = entry.own_bytes() + sum(storage.nbytes() for storage in stale.values())
+        stale = {key: nbytes for key, nbytes in entry.static_bytes().items() if key not in counted}
+        held = entry.own_bytes() + sum(stale.values())
         if held > room or (entry.guard and not entry.guard.memory_holds()):
             cache.discard(entry)
             cache.evictions += 1

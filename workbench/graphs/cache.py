@@ -13,7 +13,8 @@ class Cache:
     """Keeps the entries that were used last. Subclass it and override `victim` to evict by another rule.
 
     capacity: the most entries.
-    max_bytes: the most that their input buffers and unshared pools may take. By default, 30% of free memory.
+    max_bytes: the most memory that they may keep alive, beside the model and the shared pool. By default, 30% of
+        what is free.
 
     An entry serves one key in one host state, and has `hits`, `replays` and `phase`. Its graphs go with it.
     """
@@ -43,14 +44,19 @@ class Cache:
         variants.add(entry)
 
     def trim(self, newest: Any, room_bytes: float) -> None:
-        """`newest` has just been captured, and stays whatever its size."""
+        """`newest` stays whatever its size. The static tensors that it reads are in use, and any others may be held by
+        nothing but their entries, as the key-value cache of an earlier request is."""
         limit = room_bytes if self.max_bytes is None else self.max_bytes
-        held = sum(entry.own_bytes() for entry in self.entries.values())
+        in_use = newest.static_bytes().keys()
         del self.entries[newest.number]
         try:
-            while held > limit and held > newest.own_bytes():
-                held -= (entry := self.entries[self.victim()]).own_bytes()
-                self._evict(entry)
+            while self.entries:
+                static = {key: n for entry in self.entries.values() for key, n in entry.static_bytes().items()}
+                held = sum(entry.own_bytes() for entry in self.entries.values())
+                held += sum(static[key] for key in static.keys() - in_use)
+                if not held or held + newest.own_bytes() <= limit:
+                    break
+                self._evict(self.entries[self.victim()])
         finally:
             self.entries[newest.number] = newest
 

@@ -73,8 +73,12 @@ class CacheEntry:
         return state.captured if state.captured.guard.holds() else None
 
     def own_bytes(self) -> int:
-        """What evicting it would free."""
+        """Of the memory that its graphs alone use."""
         return self.captured.own_bytes() if self.captured else 0
+
+    def static_bytes(self) -> dict[int, int]:
+        """Of each storage that it reads in place, and so keeps alive, by id."""
+        return {id(storage): storage.nbytes() for storage in self.guard.storages} if self.guard else {}
 
     def evicted(self) -> None:
         """And no other entry has its key."""
