@@ -257,18 +257,31 @@ def test_autograd_grad_asks_for_some_and_leaves_none(device):
     assert_paired(same_story(story))
 
 
-@pytest.mark.parametrize(("fault", "message"), [("twice", "second time"), ("step", "modified by an inplace")])
+@pytest.mark.parametrize(("fault", "message"), [("twice", "second time"), *((name, "by an inplace") for name in "wxy")])
 def test_what_eager_refuses_is_refused(device, fault, message):
     fast = Graphed(model := network(device), Policy(warm_ups=2))
     for _ in range(STEPS):
-        loss = fast(batch(device)).sum()
+        loss = (y := fast(x := batch(device))).sum()
         if fault == "twice":
             loss.backward()
         else:
-            model[4].weight.detach().add_(1)
+            {"w": model[4].weight, "x": x, "y": y}[fault].detach().add_(1)
         with pytest.raises(RuntimeError, match=message):
             loss.backward()
     assert fast.report().entries[0].replays
+
+
+def test_a_write_through_data_reaches_the_backward(device):
+    def story(wrap):
+        step = wrap(model := network(device))
+        for _ in range(STEPS):
+            y = step(x := batch(device))
+            y.data.clamp_(-0.1, 0.1)
+            x.data.mul_(2)
+            y.sum().backward()
+            yield gradients(model)
+
+    assert_paired(same_story(story))
 
 
 def test_state_that_is_written_and_then_saved(device):

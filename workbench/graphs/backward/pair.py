@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -52,6 +52,14 @@ class StageBackward:
         return gradient.clone() if shared else gradient
 
 
+class Shown(NamedTuple):
+    """An argument or a result that is also saved. In eager the two are one tensor, and here the caller has a copy."""
+
+    saved: list[Saved]
+    position: int  # among the arguments, and then the results
+    load: Callable[[torch.Tensor], object]  # into the graph's own
+
+
 @dataclass
 class Part:
     stage: Stage
@@ -59,6 +67,7 @@ class Part:
     graphed: Any  # a transform of that
     memory: list[torch.Tensor]  # what its nodes have saved of the call's own tensors, as bytes
     lasting: list[Saved]  # and of weights and buffers
+    shown: list[Shown]
     saves: bool  # anything at all
 
 
@@ -87,9 +96,17 @@ class Pair:
                 results = [fetched[self.results[edge]] if edge in self.results else self._link(edge) for edge in starts]
                 border = dict(zip(starts, results, strict=True))
                 border |= {edge: tensors[edge] for edge in ends if edge not in self.weights}
-                run = _Run(self, part, self.residents.add(part.memory, number), Versions(part.lasting), list(border))
+                run = self._run(part, number, [*arguments, *fetched], list(border))
                 attached = _apply(GraphedStage, (run, results, border.values()), *map(tensors.__getitem__, ends))
                 tensors.update(zip(starts, attached, strict=True))
+
+    def _run(self, part: Part, number: int, callers: list[torch.Tensor], border: list[Edge]) -> "_Run":
+        copies = [callers[each.position].detach() for each in part.shown]
+        saved, tensors = list(part.lasting), [each.tensor for each in part.lasting]
+        for each, copy in zip(part.shown, copies, strict=True):
+            saved += each.saved
+            tensors += [copy] * len(each.saved)
+        return _Run(self, part, self.residents.add(part.memory, number), Versions(saved, tensors), copies, border)
 
     def _link(self, edge: Edge) -> torch.Tensor:
         wanted = edge[0]._input_metadata[edge[1]]
@@ -104,6 +121,7 @@ class _Run:
     part: Part
     activations: Activations
     versions: Versions
+    copies: list[torch.Tensor]  # the caller's, of what the part has shown
     border: list[Edge]  # where the capture's graph meets the caller's, but for the weights
 
 
@@ -184,6 +202,8 @@ def _backward(run: _Run, work: Work, gradients: Gradients) -> Gradients:
     with run.pair.lock, run.versions.checking():
         run.pair.pool.follow_stream()
         run.pair.residents.bring(run.activations)
+        for shown, copy in zip(run.part.shown, run.copies, strict=True):
+            shown.load(copy)  # a write through `.data` raises no version
         return plain_backward(work, *gradients)
 
 

@@ -15,8 +15,8 @@ from workbench.graphs.errors import Refusal
 from workbench.graphs.state.tensors import Storage, is_plain, whole
 
 _MODIFIED = (
-    "one of the variables needed for gradient computation has been modified by an inplace operation: a weight or "
-    "buffer of shape {} was written between a graphed forward and its backward"
+    "one of the variables needed for gradient computation has been modified by an inplace operation: a tensor "
+    "of shape {} was written between a graphed forward and its backward"
 )
 _VERSION = operator.attrgetter("_version")
 
@@ -42,10 +42,10 @@ class Saved:
 
 
 class Versions:
-    """Of saved weights and buffers, at one forward."""
+    """At one forward, of the saved tensors that the caller can write to. `tensors` are the caller's for each."""
 
-    def __init__(self, saved: list[Saved]) -> None:
-        self._saved, self._tensors = saved, [each.tensor for each in saved]
+    def __init__(self, saved: list[Saved], tensors: list[torch.Tensor]) -> None:
+        self._saved, self._tensors = saved, tensors
         self._versions, self._addresses = self._now()
 
     def unchanged(self) -> bool:

@@ -3,13 +3,14 @@
 import torch
 
 from workbench.graphs.backward.engine import Edge, Node, edge_of, is_leaf, nodes_below
-from workbench.graphs.backward.pair import Pair, Part, StageBackward
+from workbench.graphs.backward.pair import Pair, Part, Shown, StageBackward
 from workbench.graphs.backward.saved import Saved, Saving, as_bytes
 from workbench.graphs.backward.stages import Stage, stages_of
 from workbench.graphs.build.capture_recorder import CaptureRecorder
 from workbench.graphs.build.context import Context
 from workbench.graphs.cuda.pools import Pool
 from workbench.graphs.errors import Refusal
+from workbench.graphs.replay.copies import copier
 from workbench.records.plan import Trace
 
 _LASTING = ("state", "hidden")
@@ -26,7 +27,7 @@ class Pairing:
         stand_ins: list[torch.Tensor],
     ) -> None:
         self._recorder, self._saving, self._leaves = recorder, saving, leaves
-        self._arguments = {id(tensor): at for at, tensor in enumerate(stand_ins)}
+        self._stand_ins, self._arguments = stand_ins, {id(tensor): at for at, tensor in enumerate(stand_ins)}
 
     def pair(self, leaving: list[torch.Tensor], eager: Trace, context: Context, pool: Pool) -> Pair:
         """`leaving` are the tensors that a replay gives copies of."""
@@ -40,7 +41,7 @@ class Pairing:
         weights = {edge: leaf for edge, leaf in leaves.items() if edge not in arguments}
         stages = stages_of(list(results))
         saved, seeds = self._saving.by_stage(stages), on_host_when_eager(eager, self._recorder.trace)
-        parts = [self._part(stage, saved[stage], seeds, context, pool) for stage in stages]
+        parts = [self._part(stage, saved[stage], seeds, leaving, context, pool) for stage in stages]
         return Pair(parts, results, arguments, weights, pool)
 
     def _check_steps(self) -> None:
@@ -77,7 +78,15 @@ class Pairing:
         elif getattr(leaf, "grad_dtype", leaf.dtype) != leaf.dtype:
             raise Refusal("a weight has a grad_dtype of its own")
 
-    def _part(self, stage: Stage, saved: list[Saved], seeds: set[int], context: Context, pool: Pool) -> Part:
+    def _part(
+        self,
+        stage: Stage,
+        saved: list[Saved],
+        seeds: set[int],
+        leaving: list[torch.Tensor],
+        context: Context,
+        pool: Pool,
+    ) -> Part:
         own, lasting = [], []
         for each in saved:
             if (number := self._recorder.buffers.number(each.tensor)) is None:
@@ -91,7 +100,12 @@ class Pairing:
                 raise Refusal(f"its backward needs the argument {buffer.name}, which is on the host")
         memory = as_bytes(own)
         eager = StageBackward(stage, memory, f"The backward of {context.name}")
-        return Part(stage, eager, context.graph(eager, pool), memory, lasting, saves=bool(saved))
+        shown = []
+        for position, tensor in enumerate([*self._stand_ins, *leaving]):
+            if (storage := tensor.untyped_storage()) in own:
+                alike = [each for each in saved if each.tensor.untyped_storage() is storage]
+                shown.append(Shown(alike, position, copier(tensor.detach())))
+        return Part(stage, eager, context.graph(eager, pool), memory, lasting, shown, saves=bool(saved))
 
 
 def on_host_when_eager(eager: Trace, captured: Trace) -> set[int]:
