@@ -18,9 +18,6 @@ class Proxy:
     __wrapped__: Any
     _lock: Any
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """A parent registers only a Module as its child. Else the weights would be missing from its state_dict."""

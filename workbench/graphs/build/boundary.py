@@ -81,7 +81,7 @@ def check_layouts(call: Call, before: list[tuple[Any, ...]]) -> None:
             raise Refusal(f"it changes the shape or storage of its argument {name}, which replay would not")
 
 
-def wants_the_object(call: Call, recorder: Recorder, *, sees_all: bool) -> bool:
+def wants_the_object(recorder: Recorder, *, sees_all: bool) -> bool:
     """An eager function would be given the capture's copy of a holder. And what is not used is not worth copying."""
     ops = recorder.trace.ops
     used = {value.buffer for op in ops for value in op.inputs}

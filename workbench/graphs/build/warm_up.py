@@ -182,7 +182,7 @@ class WarmUp:
     def _wants_the_object(self, call: Call, recorder: Recorder | None) -> bool:
         if self.dependencies and any(map(self.dependencies.could_tell_apart, call.holders())):
             return True
-        return recorder is not None and boundary.wants_the_object(call, recorder, sees_all=not self.has_unseen_kernels)
+        return recorder is not None and boundary.wants_the_object(recorder, sees_all=not self.has_unseen_kernels)
 
     def _conclude(self, cause: str, problem: str) -> None:
         """What differs after a call that changed its own state may only show that a cache was being filled."""
