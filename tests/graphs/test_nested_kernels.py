@@ -15,6 +15,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 from tests.graphs.test_autocast import STEPS, assert_replayed, autocast, project, rows
 from tests.graphs.twins import same_story, traced_by, unseen
 from workbench.graphs import EagerWarning, Graphed, Policy, eager
+from workbench.graphs.optrace.autocast_notes import in_use
+from workbench.graphs.state.tracer import paused
 
 pytestmark = pytest.mark.filterwarnings("error::workbench.graphs.EagerWarning")
 
@@ -29,6 +31,17 @@ def on_one_line(x):
     with torch.autocast(x.device.type, enabled=False): return torch.bilinear(x, x, weight)  # noqa: E701  # fmt: skip
 
 
+def guarded_on_one_line(x):
+    weight = x.t()[None, :, :1].expand(2, 8, 8)
+    with torch._C._DisableAutocast(): return torch.bilinear(x, x, weight)  # noqa: E701  # fmt: skip
+
+
+def set_on_one_line(x):
+    weight, switch = x.t()[None, :, :1].expand(2, 8, 8), functools.partial(torch.set_autocast_enabled, x.device.type)
+    switch(False); result = torch.bilinear(x, x, weight); switch(True)  # noqa: E702  # fmt: skip
+    return result
+
+
 def jagged(x):
     nested = torch.nested.nested_tensor_from_jagged(x, torch.arange(0, 5, 2, device=x.device))
     nested.unflatten(-1, (2, 4)).is_contiguous()
@@ -36,13 +49,16 @@ def jagged(x):
 
 
 LIBRARY = torch.library.Library("test_autocast", "FRAGMENT")
-for name, kernel in {"plainly": lambda x: project(x, x.t()), "in_float32": in_float32, "brief": on_one_line}.items():
+KERNELS = {"plainly": lambda x: project(x, x.t()), "in_float32": in_float32, "brief": on_one_line}
+for name, kernel in (KERNELS | {"guarded": guarded_on_one_line, "set": set_on_one_line}).items():
     LIBRARY.define(f"{name}(Tensor x) -> Tensor")
     LIBRARY.impl(name, kernel, "CompositeImplicitAutograd")
 KERNELS_THAT_CALL_OTHERS = {
     "composite": torch.ops.test_autocast.plainly,
     "switched off": torch.ops.test_autocast.in_float32,
     "on one line": torch.ops.test_autocast.brief,
+    "guarded on one line": torch.ops.test_autocast.guarded,
+    "set on one line": torch.ops.test_autocast.set,
     "subclass": lambda x: project(TwoTensor(x, x + 1), x.t()).b,
     "custom": lambda x: project(x, x.t()),
     "affine_grid": lambda x: nn.functional.affine_grid(x[:2, :3][None], [1, 1, 4, 4], align_corners=False),
@@ -177,6 +193,51 @@ def test_a_kernel_that_an_eager_function_reaches_late_has_autocast_as_in_eager(d
             yield result
 
     assert_replayed(same_story(story, warm_ups=8))
+
+
+READS = {
+    "a number": lambda x, _: bool(x[0, 0] > 50),
+    "a later number": lambda x, _: bool(x[0, 0] < 500) and bool(x[0, 0] > 50),
+    "a size": lambda x, _: len(x[x > 50]) > 0,
+    "a copy": lambda x, _: x[0, 0].to("cpu", copy=True).tolist() > 50,
+    "a host tensor": lambda _, flag: flag.tolist(),
+}
+
+
+@pytest.mark.parametrize("late_call", [2, 3, 5])
+@pytest.mark.parametrize("read", READS)
+def test_a_kernel_that_a_branch_on_data_reaches_late_has_autocast_as_in_eager(device, read, late_call):
+    if device == "cpu" and read in ("a copy", "a host tensor"):
+        pytest.skip("the host is the device")
+    kernel = compose(("operator", [("on", ["custom"])]))
+
+    def story(wrap):
+        step = wrap(lambda x, flag: kernel(x)[0].float() if READS[read](x, flag) else x[:, :4] * 2)
+        for late in (call == late_call for call in range(STEPS)):
+            with torch.no_grad():
+                result = step(rows(device) + 100 * late, torch.tensor(late) if "host" in read else None)
+            yield result
+
+    with warnings.catch_warnings(action="ignore", category=EagerWarning):
+        same_story(story, warm_ups=6)
+
+
+def test_a_number_that_stays_the_same_costs_no_tracing(device):
+    traced = []
+
+    def note():
+        traced.append(in_use() is not None)
+
+    def step(x):
+        x.sum().item()
+        with paused():
+            note()
+        return x * 2
+
+    fast = Graphed(step, Policy(warm_ups=9))
+    for value in (1.0, 1.0, 1.0, 1.0, 2.0, 2.0):
+        fast(torch.full((4,), value, device=device))
+    assert traced[2:] == [False, False, True, False]
 
 
 def test_a_trace_function_that_sets_itself_again_as_coverage_does_changes_nothing(device):

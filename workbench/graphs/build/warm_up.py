@@ -272,12 +272,19 @@ class WarmUp:
         ):
             return
         decisions, dynamic = decide(self.trace, self._policy)
+        self.autocast_notes.always |= bool(dynamic) or self._has_host_tensors(call)
         if earlier and (change := first_change(earlier[0], self.trace, dynamic) or _result_change(earlier[1], spec)):
             # A host read is the likelier root, and has the plainer fix.
             raise Refusal(next((f"{d.refusal}; and {change}" for d in decisions if d.refusal), change))
         # A model may skip its host reads while it is captured, so only the capture can judge those.
         if refusal := next((each.refusal for each in decisions if each.refusal and each.certain), ""):
             raise Refusal(refusal)
+
+    def _has_host_tensors(self, call: Call) -> bool:
+        """Python can read those with no operator."""
+        assert self.trace and self.dependencies
+        given = [*call.tensors, *(each.tensor for each in self.dependencies.tensors.values())]
+        return any(each.device != self.device for each in given) or any("to-host" in op.traits for op in self.trace.ops)
 
     def _check_gradients(self, call: Call) -> None:
         if self.differentiable and (self.has_backward or self._unpairable):

@@ -4,6 +4,9 @@ Torch hides autocast from a dispatch mode, and tells it only the state at the ou
 operators which such a kernel calls, if it has switched autocast on or off. In an extension's C++ nothing can be noted.
 """
 
+import dis
+import functools
+import itertools
 import re
 import sys
 import types
@@ -15,6 +18,7 @@ import torch
 from workbench.graphs.cuda.internals import hide_from_compiler, without_modes
 from workbench.graphs.errors import PACKAGE
 from workbench.graphs.optrace.describe import decompose, has_kernel
+from workbench.graphs.state.code import is_builtin_file
 
 DEVICES = ("cuda", "cpu")
 _OPERATOR_CALLS = {id(kind.__call__.__code__) for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket)}
@@ -23,6 +27,7 @@ _OPENS_BLOCK = torch.autocast.__enter__.__code__
 # In the dispatcher's dump of an operator: the file of each kernel in C++ that runs before a mode does.
 _EARLY_CPP = re.compile(r"^(?:CompositeImplicit)?Autograd\S*: registered at (.*\.(?:c\w*|h\w*)):\d+ ::", re.MULTILINE)
 _TORCHS_OWN = re.compile(r"/(torch/csrc|aten/src)/")
+_CALL_AFTER_STATEMENT = re.compile(r"(POP_TOP|STORE_).*(CALL|BINARY_OP)")  # in the instructions of one line
 _T = TypeVar("_T")
 
 
@@ -46,6 +51,15 @@ def _hides_autocast(func: Any) -> bool:
     return not all(map(_TORCHS_OWN.search, _EARLY_CPP.findall(torch._C._dispatch_dump(func.name()))))
 
 
+@functools.lru_cache(4096)
+def _has_compound_line(code: types.CodeType) -> bool:
+    """Such as `with guard: call()`, on which autocast can change with no line event and no frame to show it."""
+    if is_builtin_file(code.co_filename):
+        return False
+    lines = itertools.groupby(dis.get_instructions(code), lambda each: each.positions and each.positions.lineno)
+    return any(_CALL_AFTER_STATEMENT.search(" ".join(each.opname for each in line)) for _, line in lines)
+
+
 def without_debugger(function: Callable[..., _T], *args: Any) -> _T:
     """Calls it with no trace function, and so that one which it sets is heard. At a debugger's prompt none would be."""
     before = sys.gettrace()
@@ -59,30 +73,49 @@ def without_debugger(function: Callable[..., _T], *args: Any) -> _T:
 class AutocastNotes:
     """Enter it round each run of one piece of code, inside `without_debugger` and any trace function of our own.
 
-    Tracing is slow, so it is left out once a whole run has called no custom operator and had no autocast.
+    Tracing is slow, so it is left out once a whole run has called no custom operator and had no autocast, for as long
+    as the code takes the same path. Set `always` if data could steer it otherwise than by the numbers given to `read`.
     If it `may_unrecord`, an operator whose C++ hides autocast runs with no mode, and is named in `unrecorded`.
     """
 
     def __init__(self, *, may_unrecord: bool = False) -> None:
         self.needed, self.unrecorded, self._may_unrecord = True, "", may_unrecord
+        self.always = False
         self._outer: Any = None
+        self._numbers: list[complex] = []  # that this run has read
+        self._usual: list[complex] = []  # those of an earlier run that needed no notes. A capture reads none
 
     @property
-    def traces(self) -> bool:
+    def may_trace(self) -> bool:
         """In a run that begins now."""
-        return self.needed or bool(enabled_devices())
+        return self._traces_all() or bool(self._usual)
+
+    def read(self, number: complex) -> None:
+        """An operator hands this to Python, which may take a new path unless it is the usual one."""
+        at = len(self._numbers)
+        self._numbers.append(number)
+        if self._usual[at : at + 1] != [number] and in_use() is not self:
+            self._begin()
 
     def __enter__(self) -> None:
-        if self.traces:
-            for function in (AutocastNotes.__call__, Note.__call__):
-                hide_from_compiler(function)
-            self.needed, self._outer = False, sys.gettrace()
-            sys.settrace(self)
+        if self._traces_all():
+            self.needed = False
+            self._begin()
+
+    def _traces_all(self) -> bool:
+        return self.needed or self.always or bool(enabled_devices())
+
+    def _begin(self) -> None:
+        for function in (AutocastNotes.__call__, Note.__call__):
+            hide_from_compiler(function)
+        self._outer = sys.gettrace()
+        sys.settrace(self)
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if in_use() is self:
             sys.settrace(self._outer)
         self.needed, self._outer = self.needed or error is not None, None
+        self._usual, self._numbers = [] if self.needed else self._numbers or self._usual, []
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         inner, code, caller = self._outer and self._outer(frame, event, argument), frame.f_code, frame.f_back
@@ -93,6 +126,9 @@ class AutocastNotes:
             if self._may_unrecord and (hiding := next(filter(_hides_autocast, overloads_called(frame)), None)):
                 self.unrecorded = hiding.name()
                 return without_modes(frame)
+            if _has_compound_line(code):  # only then, since it slows all later tracing in Python 3.12
+                frame.f_trace_opcodes = True
+                sys.settrace(sys.gettrace())  # or 3.12 would not notice
             return Note(inner)
         self.needed |= code is _OPENS_BLOCK
         return inner
@@ -113,9 +149,6 @@ class Note:
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Self:
         self.enabled = enabled_devices()
-        switches = event == "return" and frame.f_code.co_name in ("__enter__", "__exit__")
-        if switches and frame.f_back and isinstance(above := frame.f_back.f_trace, Note):
-            above.enabled = self.enabled  # a `with` may be on one line with its body
-        if self.__wrapped__:
+        if self.__wrapped__ and event != "opcode":
             self.__wrapped__ = self.__wrapped__(frame, event, argument) or self.__wrapped__
         return self

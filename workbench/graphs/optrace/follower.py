@@ -15,6 +15,7 @@ from workbench.graphs.state.tensors import USUAL_TENSORS, is_plain
 from workbench.records.plan import Op
 
 Described = dict[int, tuple[Any, Op]]  # by position in the trace: what the operator was given, and its description
+_NUMBERS = {bool, int, float, complex}
 _TOLD_BY_TEXT = {bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 
 
@@ -33,6 +34,12 @@ class Follower(Recorder):
     def _operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._busy or self._inside or CompileContext.try_get() is not None:
             return super()._operator(func, args, kwargs)
+        result = self._follow(func, args, kwargs)
+        if type(result) in _NUMBERS:
+            self.autocast_notes.read(result)
+        return result
+
+    def _follow(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
         ops, at, backward = self.trace.ops, len(self.trace.ops), torch._C._current_graph_task_id() != self._task
         marks = self._marks(args, tensors), kwargs and (*kwargs, self._marks(kwargs.values(), tensors))

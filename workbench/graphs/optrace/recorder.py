@@ -73,7 +73,7 @@ class Recorder:
         return names | {id(self.reach.roots[0].value): ""}
 
     def _enter_model(self, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if self.tracer or self.autocast_notes.traces:
+        if self.tracer or self.autocast_notes.may_trace:
             return without_debugger(self._run_model, target, args, kwargs)
         return self._run_model(target, args, kwargs)
 
