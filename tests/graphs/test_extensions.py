@@ -47,6 +47,20 @@ TORCH_LIBRARY(test_extensions, m) {
   m.impl("with_a_rule", c10::DispatchKey::AutocastCUDA, rule);
 }
 """
+SWITCHING_ON = """
+#include <ATen/autocast_mode.h>
+#include <torch/library.h>
+
+static at::Tensor mixed(const at::Tensor& x) {
+  auto plain = c10::Dispatcher::singleton().findSchemaOrThrow("test_extensions::plain", "");
+  at::autocast::set_autocast_enabled(x.device().type(), true);
+  auto result = plain.typed<at::Tensor(const at::Tensor&)>().call(x);
+  at::autocast::set_autocast_enabled(x.device().type(), false);
+  return result;
+}
+
+TORCH_LIBRARY_FRAGMENT(test_extensions, m) { m.def("mixed", mixed); }
+"""
 
 
 @pytest.fixture(scope="session")
@@ -57,15 +71,16 @@ def extension(tmp_path_factory):
         pytest.skip("there is no C++ compiler")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)  # for ninja
-        options = {"build_directory": str(tmp_path_factory.mktemp("extension")), "no_implicit_headers": True}
-        load_inline("test_extensions", SOURCE, is_python_module=False, **options)
+        for name, source in {"test_extensions": SOURCE, "test_switching_on": SWITCHING_ON}.items():
+            options = {"build_directory": str(tmp_path_factory.mktemp(name)), "no_implicit_headers": True}
+            load_inline(name, source, is_python_module=False, **options)
     return torch.ops.test_extensions
 
 
-def under_autocast(device, operator, mode):
+def under_autocast(device, operator, mode, enabled=True):
     def story(wrap):
         step = wrap(lambda x: operator(x + 1) * 2)
-        with mode(), autocast(device):
+        with mode(), autocast(device, enabled=enabled):
             return [step(rows(device)) for _ in range(STEPS)]
 
     return same_story(story)
@@ -82,6 +97,12 @@ def test_cpp_that_could_switch_autocast_off_keeps_the_call_eager(device, extensi
 @pytest.mark.parametrize("name", ["plain", "with_a_rule"])
 def test_cpp_that_autocast_reaches_in_plain_view_is_graphed(device, extension, name, mode):
     assert_replayed(under_autocast(device, getattr(extension, name), mode))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_cpp_that_switches_autocast_on_keeps_the_call_eager(device, extension, mode):
+    with pytest.warns(EagerWarning, match="test_extensions::mixed may switch autocast on"):
+        assert not any(entry.replays for entry in under_autocast(device, extension.mixed, mode, enabled=False))
 
 
 @pytest.mark.parametrize("name", ["composite", "with_autograd"])

@@ -39,10 +39,6 @@ _HOST_LENGTHS = (
     "ctc_loss ({}) reads a tensor's values on the host, for its lengths, and replay would keep those of the capture. "
     "Compute the loss outside the call"
 )
-_HIDDEN_AUTOCAST = (
-    "the C++ of {} may switch autocast off for what it calls, which Python cannot see. Switch autocast off round it, "
-    "or give it a rule with torch.library.register_autocast"
-)
 
 
 def roots_of(target: Callable[..., Any], call: Call) -> list[tuple[str, Any]]:
@@ -201,8 +197,7 @@ class WarmUp:
         result, self._described = recorder.run(self._target, call.args, call.kwargs), recorder.described
         self.draws |= random_offset(self.device) != offset
         recorder.tracer = None
-        if self.autocast_notes.unrecorded:
-            self._unrecorded = _HIDDEN_AUTOCAST.format(self.autocast_notes.unrecorded)
+        self._unrecorded = self.autocast_notes.unrecorded or self._unrecorded
         if tracer is None:
             return result, recorder, ""
         self.dependencies, changes = tracer.dependencies, tracer.dependencies.changes()

@@ -17,16 +17,14 @@ import torch
 
 from workbench.graphs.cuda.internals import hide_from_compiler, without_modes
 from workbench.graphs.errors import PACKAGE
-from workbench.graphs.optrace.describe import decompose, has_kernel
+from workbench.graphs.optrace.describe import decompose
+from workbench.graphs.optrace.extensions import hidden_autocast
 from workbench.graphs.state.code import is_builtin_file
 
 DEVICES = ("cuda", "cpu")
 _OPERATOR_CALLS = {id(kind.__call__.__code__) for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket)}
 _ENTRANCES = {*_OPERATOR_CALLS, id(decompose.__code__)}
 _OPENS_BLOCK = torch.autocast.__enter__.__code__
-# In the dispatcher's dump of an operator: the file of each kernel in C++ that runs before a mode does.
-_EARLY_CPP = re.compile(r"^(?:CompositeImplicit)?Autograd\S*: registered at (.*\.(?:c\w*|h\w*)):\d+ ::", re.MULTILINE)
-_TORCHS_OWN = re.compile(r"/(torch/csrc|aten/src)/")
 _CALL_AFTER_STATEMENT = re.compile(r"(POP_TOP|STORE_).*(CALL|BINARY_OP)")  # in the instructions of one line
 _T = TypeVar("_T")
 
@@ -42,13 +40,6 @@ def overloads_called(frame: types.FrameType | None) -> list[Any]:
     if isinstance(called := frame.f_locals["self"], torch._ops.OpOverload):
         return [called]
     return [getattr(called, name) for name in called.overloads()]
-
-
-def _hides_autocast(func: Any) -> bool:
-    """Whether an extension's C++ is entered with autocast on, and could switch it off before a mode is reached."""
-    if func.namespace == "aten" or all(has_kernel(func.name(), f"Autocast{d.upper()}") for d in enabled_devices()):
-        return False
-    return not all(map(_TORCHS_OWN.search, _EARLY_CPP.findall(torch._C._dispatch_dump(func.name()))))
 
 
 @functools.lru_cache(4096)
@@ -75,7 +66,7 @@ class AutocastNotes:
 
     Tracing is slow, so it is left out once a whole run has called no custom operator and had no autocast, for as long
     as the code takes the same path. Set `always` if data could steer it otherwise than by the numbers given to `read`.
-    If it `may_unrecord`, an operator whose C++ hides autocast runs with no mode, and is named in `unrecorded`.
+    If it `may_unrecord`, an operator whose C++ hides autocast runs with no mode, and `unrecorded` says why.
     """
 
     def __init__(self, *, may_unrecord: bool = False) -> None:
@@ -123,9 +114,10 @@ class AutocastNotes:
         inside = id(code) in _ENTRANCES or (inside and not code.co_filename.startswith(PACKAGE))
         if inside and torch._C._len_torch_dispatch_stack():
             self.needed = True
-            if self._may_unrecord and (hiding := next(filter(_hides_autocast, overloads_called(frame)), None)):
-                self.unrecorded = hiding.name()
-                return without_modes(frame)
+            for func in overloads_called(frame) if self._may_unrecord else ():
+                if reason := hidden_autocast(func, enabled_devices()):
+                    self.unrecorded = reason
+                    return without_modes(frame)
             if _has_compound_line(code):  # only then, since it slows all later tracing in Python 3.12
                 frame.f_trace_opcodes = True
                 sys.settrace(sys.gettrace())  # or 3.12 would not notice
