@@ -1,5 +1,6 @@
 """A dispatch mode hides autocast from an operator's kernel, and from those that it calls. The transform does not."""
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -254,9 +255,11 @@ def test_a_trace_function_that_sets_itself_again_as_coverage_does_changes_nothin
         assert sys.gettrace() is tracer
 
 
-def test_a_debugger_sees_the_later_warm_up_calls_of_a_model_with_no_autocast_or_custom_operator(device):
+@pytest.mark.parametrize("block", [contextlib.nullcontext, torch.profiler.record_function])
+def test_a_debugger_sees_the_later_warm_up_calls_of_a_model_with_no_autocast_or_custom_operator(device, block):
     def step(x):
-        return x @ x.t()
+        with block("as round an optimiser's step"):
+            return x @ x.t()
 
     fast, seen = Graphed(step, Policy(warm_ups=5)), []
     with traced_by(lambda frame, *_: seen.append(number) if frame.f_code is step.__code__ else None):

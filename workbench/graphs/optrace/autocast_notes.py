@@ -113,8 +113,11 @@ class AutocastNotes:
         inside = code.co_name == "__torch_dispatch__" or (caller and type(caller.f_trace) is Note)
         inside = id(code) in _ENTRANCES or (inside and not code.co_filename.startswith(PACKAGE))
         if inside and torch._C._len_torch_dispatch_stack():
+            called = overloads_called(frame)
+            if called and called[0].namespace == "profiler":  # round each optimiser's step. It calls no other
+                return inner
             self.needed = True
-            for func in overloads_called(frame) if self._may_unrecord else ():
+            for func in called if self._may_unrecord else ():
                 if reason := hidden_autocast(func, enabled_devices()):
                     self.unrecorded = reason
                     return without_modes(frame)
