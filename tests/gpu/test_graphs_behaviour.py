@@ -19,6 +19,7 @@ from tests.graphs.test_random_changes import *  # noqa: F403
 from tests.graphs.test_regions import *  # noqa: F403
 from tests.graphs.test_safety import *  # noqa: F403
 from tests.graphs.test_shapes import *  # noqa: F403
+from tests.graphs.test_special_methods import *  # noqa: F403
 from tests.graphs.test_tuning import *  # noqa: F403
 from workbench.graphs import Policy
 

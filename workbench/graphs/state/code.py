@@ -9,6 +9,15 @@ import types
 from pathlib import Path
 
 _STANDARD, _OURS = sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep
+_BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_OTHERS = """new init call enter exit getattribute getattr setattr delattr dir get set delete instancecheck
+    subclasscheck getitem setitem delitem missing class_getitem len iter next reversed contains eq ne lt le gt ge hash
+    repr str format bool int float complex index neg pos abs invert round trunc floor ceil array"""
+# Those that C calls, for a line that does not name them.
+SPECIAL_METHODS = frozenset(
+    [f"__{side}{name}__" for name in _BINARY.split() for side in ("", "r", "i")]
+    + [f"__{name}__" for name in _OTHERS.split()]
+)
 
 
 @functools.lru_cache(4096)

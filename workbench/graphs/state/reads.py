@@ -21,7 +21,7 @@ import torch
 from torch.utils._config_module import ConfigModule
 
 from workbench.graphs.state.changes import Site
-from workbench.graphs.state.code import declared_slots, is_builtin_file
+from workbench.graphs.state.code import SPECIAL_METHODS, declared_slots, is_builtin_file
 from workbench.graphs.state.dependencies import Contents, Dependencies, DictUse, Reading, SlotUse, TensorUse
 from workbench.graphs.state.functions import FUNCTION_PARTS
 from workbench.graphs.state.holders import LRU_CACHE, held_by, is_array, state_of
@@ -35,7 +35,7 @@ _COLLECTIONS = (list, set, collections.deque, bytearray)
 _PLAIN_CONTAINERS = {dict, collections.OrderedDict, collections.defaultdict, tuple, frozenset, *_COLLECTIONS}
 _GRADIENT = ("grad", "requires_grad")
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_CALLED_BY_C = ("__call__", "__getattr__", "__getitem__", "__iter__", "__torch_function__", "forward", "backward")
+_CALLED_BY_TORCH = ("__torch_function__", "forward", "backward")
 _MOST_CACHED = 64
 
 
@@ -44,6 +44,7 @@ class Reads:
 
     def __init__(self, unseen: Callable[[str], None]) -> None:
         self.dependencies, self.site, self._unseen = Dependencies(), Site(), unseen
+        self.dependencies.names = dict.fromkeys(SPECIAL_METHODS, self.site)  # so that a class's new one counts
         self._lasting: dict[int, tuple[str, Any]] = {}  # each is held, so that its id stays its own
         self._escaped: dict[int, Any] = {}
         self._opening: list[tuple[Any, str]] = []
@@ -53,6 +54,7 @@ class Reads:
         self._bases: dict[type, list[DictUse]] = {}  # the namespaces of those that can change
         self._cells: dict[tuple[str, int], list[Any]] = collections.defaultdict(list)  # by name, and id of the value
         self.functions: dict[types.CodeType, list[types.FunctionType]] = collections.defaultdict(list)
+        self._special: dict[types.CodeType, list[tuple[type, str]]] = collections.defaultdict(list)  # not yet run
         self.stores = 0  # into objects that last
         self._names: set[str] = set()
         self._every_name = False
@@ -74,6 +76,7 @@ class Reads:
             self._cells,
             self.functions,
             self._spaces,
+            self._special,
         ):
             table.clear()
         self.compiled_functions.clear()
@@ -92,7 +95,7 @@ class Reads:
             gradient = gradient_kind(value) if value.is_leaf else None
             self.dependencies.tensors[id(value)] = TensorUse(name, value, value.requires_grad, gradient)
             if kind not in USUAL_TENSORS:
-                self._inherit(kind, "__torch_function__")
+                self.escape(kind)
         elif kind is types.FunctionType:
             self.escape(value)
         elif not kind.__flags__ & _IMMUTABLE_TYPE and not issubclass(kind, type | types.ModuleType) and is_open(kind):
@@ -222,6 +225,11 @@ class Reads:
             self.every_attribute(UNKNOWN)
         for holder in self._holders.pop(name, ()):
             self.escape(self.attribute(holder, name))
+
+    def runs(self, code: types.CodeType) -> None:
+        """If it is a special method's, that has been read from its class."""
+        for kind, name in self._special.pop(code, ()):
+            self._inherit(kind, name)
 
     def escape(self, value: Any) -> None:
         kind = type(value)
@@ -392,12 +400,24 @@ class Reads:
                 self._take_names(value, [self.namespace(vars(value), f"{value.__name__}.")], ())
             return
         bases = [base for base in value.__mro__ if _can_change(base)]
-        for name in _CALLED_BY_C if bases else ():
+        for name in _CALLED_BY_TORCH if bases else ():
             self._inherit(value, name)
         for base in bases[1:]:
             self.escape(base)
         if bases and bases[0] is value:
             self._take_names(value, [self._class_namespace(value)], ())
+            for name in sorted(SPECIAL_METHODS.intersection(vars(value))):
+                self._take_special(value, name)
+            self.escape(type(value))
+
+    def _take_special(self, kind: type, name: str) -> None:
+        """It counts once it runs, or at once if that would not be seen. torch.compile replaces `Module.__init__`."""
+        method = vars(kind)[name]
+        function = method.__func__ if type(method) in (staticmethod, classmethod) else method
+        if type(function) is types.FunctionType and not is_closed(function.__globals__.get("__name__", "")):
+            self._special[function.__code__].append((kind, name))
+        else:
+            self._inherit(kind, name)
 
     def _take_names(self, value: Any, uses: list[DictUse], slots: tuple[str, ...]) -> None:
         for use in uses:

@@ -129,6 +129,7 @@ class ReadTracer:
         for function in (ReadTracer._on_call, _FrameTracer.__call__, _resume):
             hide_from_compiler(function)
         self._reads.contents(torch.backends, Reading(kernel_settings), "a setting of torch.backends or a default dtype")
+        self._reads.escape(torch.Tensor)
         for name, root in self._roots:
             self._reads.lasts(root, name)
             if type(root) is types.MethodType or not _has_python_call(root):
@@ -179,6 +180,7 @@ class ReadTracer:
 
     def _begin(self, frame: types.FrameType, caller: "_FrameTracer | None") -> "_FrameTracer | None":
         code, reads = frame.f_code, self._reads
+        reads.runs(code)
         if (store := _MODULE_ACCESS.get(code)) is not None:
             variables = frame.f_locals
             reads.escape(reads.attribute(variables["self"], variables["name"], store=store))
@@ -331,6 +333,7 @@ class ReadTracer:
         self.calls_native |= package in _GPU_LIBRARIES
         if issubclass(kind, torch.nn.Module | torch.Tensor) and package not in _GPU_LIBRARIES:
             self._plain.add(kind)
+            self._reads.escape(kind)
 
     def _note_effect(self, effect: str) -> None:
         if not self._trusted:  # torch's own, such as a random id for a checkpoint, are nothing to the program
