@@ -4,6 +4,7 @@ import pytest
 
 from tests.graphs.test_autocast import *  # noqa: F403
 from tests.graphs.test_backward import *  # noqa: F403
+from tests.graphs.test_compiled import *  # noqa: F403
 from tests.graphs.test_docs import *  # noqa: F403
 from tests.graphs.test_eager_functions import *  # noqa: F403
 from tests.graphs.test_early_launch import *  # noqa: F403

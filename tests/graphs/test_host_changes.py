@@ -151,13 +151,17 @@ WAYS = {
 }
 
 
+def with_references(own):
+    own.weak, own.cached = weakref.ref(own.parts[0]), functools.cache(Slotted)
+    own.memo, own.weights = functools.cache(own.method), weakref.WeakKeyDictionary({own: 1.0})
+    return own
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.filterwarnings("error::workbench.graphs.EagerWarning")
 def test_a_value_is_followed_however_it_is_read_and_its_old_graph_is_used_again(device, way):
     read, write = WAYS[way]
-    own, x = Options(), torch.ones(2, device=device)
-    own.weak, own.cached = weakref.ref(own.parts[0]), functools.cache(Slotted)
-    own.memo, own.weights = functools.cache(own.method), weakref.WeakKeyDictionary({own: 1.0})
+    own, x = with_references(Options()), torch.ones(2, device=device)
     fast, before = settled(Graphed(lambda x: x * read(own), QUICK), x), read(own)
     write(own, 3.0)
     try:
@@ -348,17 +352,6 @@ def test_a_closure_that_only_an_operator_calls(device):
     fast = settled(Graphed(lambda x: scaled(x), QUICK), x)
     factor = 2
     assert (fast(x)[0], len(fast.cache)) == (2, 2)
-
-
-def test_compiled_code_is_followed_too(device):
-    def story(wrap):
-        model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)).to(device).requires_grad_(False)
-        step = wrap(torch.compile(model, backend=lambda graph, _: torch.compiler.disable(graph.forward), dynamic=False))
-        for model.seen in range(12):
-            model[1].eps = 1.0 if model.seen >= 6 else 1e-5
-            yield step(torch.randn(2, 4, device=device))
-
-    assert [entry.replays for entry in same_story(story)] == [2, 2]
 
 
 def test_the_length_of_a_data_set_counts_and_its_examples_do_not(device):

@@ -2,12 +2,13 @@
 
 import dataclasses
 import types
+import typing
 
 import pytest
 import torch
 from torch import nn
 
-from tests.graphs.twins import same_story, settled
+from tests.graphs.twins import compiled, same_story, settled
 from workbench.graphs import Graphed, Policy
 
 pytestmark = pytest.mark.filterwarnings("error::workbench.graphs.EagerWarning")
@@ -18,11 +19,6 @@ SETTINGS = types.SimpleNamespace(scale=2.0)
 
 def plainly(step):
     return step
-
-
-def compiled(step):
-    torch.compiler.reset()
-    return torch.compile(step, backend=lambda graph, _: torch.compiler.disable(graph.forward), dynamic=False)
 
 
 def entered(box):
@@ -91,6 +87,48 @@ def test_a_special_method_that_is_changed_is_noticed(device, name, where):
     assert_noticed(device, USES[name], base_with(name, lambda: 2.0), change)
 
 
+@pytest.mark.parametrize("name", ["__call__", "__add__"])
+@pytest.mark.parametrize("how", ["given", "made by the call", "held by a module", "given as a class"])
+def test_so_is_that_of_an_object_which_compiled_code_uses(device, name, how):
+    class Holder(nn.Module):
+        def forward(self, x, box=None):
+            box = self.box if box is None else box() if isinstance(box, type) else box
+            return x * USES[name](None, box)
+
+    def story(wrap):
+        kind, holder, x = base_with(name, lambda: 2.0), Holder(), torch.ones(2, device=device)
+        inner, holder.box = compiled(holder), kind() if how == "held by a module" else None
+        box = {"given": kind(), "given as a class": kind}.get(how)
+        step = wrap(lambda x: inner(x, kind() if how == "made by the call" else box))
+        yield from (step(x) for _ in range(CALLS))
+        setattr(kind, name, method(name, lambda: 3.0))
+        torch.compiler.reset()  # its guards leave some special methods out
+        yield from (step(x) for _ in range(CALLS))
+
+    assert [entry.phase for entry in same_story(story)] == ["graphed"] * 2
+
+
+def test_so_is_one_that_runs_before_its_class_is_met(device):
+    class Pair(typing.NamedTuple):
+        value: torch.Tensor
+
+        def __neg__(self):
+            return self.value * 2
+
+    def step(pair):
+        result = -pair
+        return result if isinstance(pair, Pair) else None
+
+    fast = settled(Graphed(step, Policy(warm_ups=2)), pair := Pair(torch.ones(2, device=device)))
+    Pair.__neg__ = lambda self: self.value * 3
+    assert fast(Pair(*pair))[0] == 3
+
+
+def test_so_is_one_that_is_only_asked_for(device):
+    base = base_with("__call__", lambda: 2.0)
+    assert_noticed(device, lambda _, box: 2 + callable(box), base, lambda _: delattr(base, "__call__"))
+
+
 def test_so_is_one_that_a_class_did_not_have(device):
     base = type("Base", (), {})
     assert_noticed(device, USES["__bool__"], base, lambda _: setattr(base, "__len__", lambda _: 0))
@@ -147,7 +185,7 @@ def test_a_special_method_that_the_call_does_not_use_costs_no_capture(device, pr
             super().__init__()
             self.value = value
 
-    class Model(nn.Module):
+    class Model(nn.Identity):
         def __init__(self):
             super().__init__()
             self.calls, self.progress = 0, Progress()
@@ -156,7 +194,7 @@ def test_a_special_method_that_the_call_does_not_use_costs_no_capture(device, pr
             return f"{self.calls} calls"
 
         def forward(self, x):
-            return Result(x * self.progress.rate).value
+            return Result(super().forward(x) * self.progress.rate).value if isinstance(self, Model) else x
 
     model, x = Model(), torch.ones(2, device=device)
     fast = settled(Graphed(prepare(model), Policy(warm_ups=2)), x)

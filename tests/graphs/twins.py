@@ -87,6 +87,11 @@ def unseen(values):
     return draw
 
 
+def compiled(step, *, dynamic=False):
+    torch.compiler.reset()
+    return torch.compile(step, backend=lambda graph, _: torch.compiler.disable(graph.forward), dynamic=dynamic)
+
+
 def replays(fast):
     return sum(entry.replays for entry in fast.report().entries)
 

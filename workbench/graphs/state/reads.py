@@ -35,8 +35,9 @@ _COLLECTIONS = (list, set, collections.deque, bytearray)
 _PLAIN_CONTAINERS = {dict, collections.OrderedDict, collections.defaultdict, tuple, frozenset, *_COLLECTIONS}
 _GRADIENT = ("grad", "requires_grad")
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_CALLED_BY_TORCH = ("__torch_function__", "forward", "backward")
-_MOST_CACHED = 64
+# These count even if they are not seen to run: code may only ask whether they are there, or torch may call them.
+_CALLED_BY_C = ("__call__", "__getattr__", "__getitem__", "__iter__", "__torch_function__", "forward", "backward")
+_MOST_CACHED = _LONGEST_WHOLE = 64
 
 
 class Reads:
@@ -55,10 +56,10 @@ class Reads:
         self._cells: dict[tuple[str, int], list[Any]] = collections.defaultdict(list)  # by name, and id of the value
         self.functions: dict[types.CodeType, list[types.FunctionType]] = collections.defaultdict(list)
         self._special: dict[types.CodeType, list[tuple[type, str]]] = collections.defaultdict(list)  # not yet run
+        self._ran: set[types.CodeType] = set()
         self.stores = 0  # into objects that last
         self._names: set[str] = set()
         self._every_name = False
-        self.compiled_functions: list[Any] = []  # that were given to torch.compile
 
     def close(self) -> None:
         """The call has returned. Only the dependencies are kept."""
@@ -79,7 +80,6 @@ class Reads:
             self._special,
         ):
             table.clear()
-        self.compiled_functions.clear()
         del self._unseen
 
     def name(self, value: Any) -> str:
@@ -122,9 +122,13 @@ class Reads:
         slot = Slot(view, "value", False, name, view.value)
         self.dependencies.slots.setdefault(id(value), SlotUse(slot, self.site, was_read=True))
 
-    def length(self, container: Any) -> None:
+    def length(self, container: Any) -> bool:
+        """Whether only that is noted. Short containers are checked faster whole, and a data set must not be."""
+        if type(container) not in (list, tuple, dict) or len(container) <= _LONGEST_WHOLE or not self.name(container):
+            return False
         slot = Slot(Reading(container.__len__), "value", False, f"len({self.name(container)})", len(container))
         self.dependencies.slots.setdefault((id(container), len), SlotUse(slot, self.site, was_read=True))
+        return True
 
     def entry(self, use: DictUse, key: Any, *, store: bool = False) -> Any:
         """`MISSING` if the dict has no such key."""
@@ -228,6 +232,7 @@ class Reads:
 
     def runs(self, code: types.CodeType) -> None:
         """If it is a special method's, that has been read from its class."""
+        self._ran.add(code)
         for kind, name in self._special.pop(code, ()):
             self._inherit(kind, name)
 
@@ -400,7 +405,7 @@ class Reads:
                 self._take_names(value, [self.namespace(vars(value), f"{value.__name__}.")], ())
             return
         bases = [base for base in value.__mro__ if _can_change(base)]
-        for name in _CALLED_BY_TORCH if bases else ():
+        for name in _CALLED_BY_C if bases else ():
             self._inherit(value, name)
         for base in bases[1:]:
             self.escape(base)
@@ -414,7 +419,8 @@ class Reads:
         """It counts once it runs, or at once if that would not be seen. torch.compile replaces `Module.__init__`."""
         method = vars(kind)[name]
         function = method.__func__ if type(method) in (staticmethod, classmethod) else method
-        if type(function) is types.FunctionType and not is_closed(function.__globals__.get("__name__", "")):
+        is_followed = type(function) is types.FunctionType and not is_closed(function.__globals__.get("__name__", ""))
+        if is_followed and function.__code__ not in self._ran:
             self._special[function.__code__].append((kind, name))
         else:
             self._inherit(kind, name)
@@ -444,10 +450,7 @@ class Reads:
     def _open_function(self, function: types.FunctionType, name: str) -> None:
         code = function.__code__
         if is_closed(function.__globals__.get("__name__", "")):
-            wrapped = self.lasts(vars(function).get("__wrapped__"), name)
-            if "_torchdynamo_orig_callable" in vars(function) and not vars(function).get("_torchdynamo_disable"):
-                self.compiled_functions.append(wrapped)
-            return self.escape(wrapped)
+            return self.escape(self.lasts(vars(function).get("__wrapped__"), name))
         self.functions[code].append(function)
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._cells[variable, id(Slot(cell, "cell_contents", False, variable).now())].append(cell)

@@ -19,6 +19,7 @@ from typing import Any, Self
 
 import torch
 
+from workbench.graphs.cuda.dynamo_guards import original_of
 from workbench.graphs.cuda.internals import has_host_lengths, hide_from_compiler, kernel_settings, without_modes
 from workbench.graphs.errors import first_line
 from workbench.graphs.state.bytecode import Lines, Path, Use, lines_of
@@ -61,7 +62,6 @@ _enter_tracing, _leave_tracing = (
     ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{verb}Tracing", ctypes.pythonapi))
     for verb in ("Enter", "Leave")
 )
-_LONGEST_READ_WHOLE = 64  # for its length. Short containers are checked faster together, and a data set must not be
 _INERT = {torch.Tensor, bool, int, float, str, type(None), torch.Size, torch.dtype, torch.device}
 
 
@@ -106,7 +106,6 @@ class ReadTracer:
         self.calls_native = False  # whether it calls compiled code that is not torch's, which may launch kernels
         self.unrecorded: Site | None = None  # of a `ctc_loss` that had to run with no dispatch mode
         self._reads = Reads(self._note_effect)
-        self._compiled_reads: CompiledReads | None = None
         self._roots = list(roots)
         self._seen: set[types.CodeType] = set()  # code that has run, and that of the functions that it may make
         self._plain: set[type] = {
@@ -146,7 +145,7 @@ class ReadTracer:
             self.effects.setdefault("is being debugged", Site())
         _thread.paused = self._before[1]
         self._reads.close()
-        del self._installed, self._before, self._roots, self._compiled_reads  # some of which would make a cycle
+        del self._installed, self._before, self._roots  # some of which would make a cycle
 
     def _on_call(self, frame: types.FrameType, _event: str, _argument: Any) -> Any:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
@@ -162,8 +161,10 @@ class ReadTracer:
         if module in _MUTED:
             _thread.paused, frame.f_trace_lines = module, False
             return _resume
-        if "__compiled_fn" in "".join(code.co_names):
-            self._ran_compiled(frame)
+        has_graph = "__compiled_fn" in "".join(code.co_names)
+        if has_graph or original_of(code):
+            self.compiled |= has_graph
+            self._follow_compiled(frame)
         if is_closed(module):
             if module.startswith("torch._inductor.runtime.compile_tasks."):
                 self.compiled_files.add(code.co_filename)
@@ -193,13 +194,12 @@ class ReadTracer:
                 reads.escape(value)
         return _FrameTracer(self, frame, caller)
 
-    def _ran_compiled(self, frame: types.FrameType) -> None:
-        self.compiled = True
+    def _follow_compiled(self, frame: types.FrameType) -> None:
         try:
-            reads = self._compiled_reads = self._compiled_reads or CompiledReads(self._reads)
-            reads.site = self._reads.site
-            for value in (*self._reads.compiled_functions, *frame.f_locals.values()):
-                reads.escape(value)
+            if frame.f_code not in self._seen:
+                self._meet(frame.f_code)
+            self._trusted = False
+            CompiledReads(self._reads, frame).follow()
         except Exception as error:
             self._fail(error)
 
@@ -248,8 +248,8 @@ class ReadTracer:
         lasting = not issubclass(type(value), torch.Tensor) and self._reads.name(value)
         if lasting and use.callee and self._runs_unfollowed(use.callee, frame, variables):
             return self.dependencies.pinned.add(id(value))
-        if use.kind == "length" and lasting and type(value) in (list, tuple, dict) and len(value) > _LONGEST_READ_WHOLE:
-            return self._reads.length(value)
+        if use.kind == "length" and self._reads.length(value):
+            return
         self._look_at(value)
         if use.kind == "show" and type(value) is types.SimpleNamespace:  # which C does by all its attributes
             self._reads.every_attribute(value)
