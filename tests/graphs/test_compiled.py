@@ -1,7 +1,11 @@
 """Code from `torch.compile` runs none of the model's Python. A change on the host is noticed all the same."""
 
+import collections
+import enum
+import functools
 import types
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -11,6 +15,8 @@ from tests.graphs.test_host_changes import WAYS, Options, with_references
 from tests.graphs.twins import compiled, same_story, settled
 from workbench.graphs import EagerWarning, Graphed, Policy
 from workbench.graphs.cuda import dynamo_guards
+from workbench.graphs.optrace.eager_functions import active
+from workbench.graphs.state.tracer import paused
 
 pytestmark = pytest.mark.filterwarnings("error::workbench.graphs.EagerWarning")
 
@@ -91,6 +97,83 @@ def test_a_change_to_a_compiled_model_gets_a_new_graph_and_a_counter_does_not(de
         return before + after
 
     assert [entry.phase for entry in same_story(story)] == ["graphed"] * 2
+
+
+Kind = enum.Enum("Kind", "ONLY")
+
+
+def hooked(own, *, at_root):
+    model = nn.Sequential(nn.Identity())
+    (model if at_root else model[0]).register_forward_hook(lambda *given: given[-1] * own.scale)
+    return model
+
+
+def looked_up(own, key):
+    table = {key: lambda x: x * own.scale}
+    return lambda x: table[key](x)
+
+
+def queued(own):
+    queue = collections.deque([lambda x: x * own.scale])
+    return lambda x: queue[0](x)
+
+
+def proxied(own):
+    proxy = weakref.proxy(own)
+    return lambda x: x * proxy.scale
+
+
+STEPS = {
+    "a layer's hook": functools.partial(hooked, at_root=False),
+    "the model's hook": functools.partial(hooked, at_root=True),
+    "a table by dtype": functools.partial(looked_up, key=torch.float32),
+    "a table by enum": functools.partial(looked_up, key=Kind.ONLY),
+    "a queue": queued,
+    "a weak proxy": proxied,
+    "a wrapper that only returns it": lambda own: torch.no_grad()(lambda x: (x + 1, own.scale)),
+    "a partial that only returns it": lambda own: functools.partial(lambda own, x: (x + 1, own.scale), own),
+}
+
+
+@pytest.mark.parametrize("way", STEPS)
+def test_a_value_that_compiled_code_reaches_by_a_long_way_is_followed(device, way):
+    def story(wrap):
+        own, x = Options(), torch.ones(2, device=device)
+        step = wrap(compiled(STEPS[way](own)))
+        return [step(x) for own.scale in [2.0] * CALLS + [3.0] * CALLS]
+
+    assert [entry.phase for entry in same_story(story)] == ["graphed"] * 2
+
+
+def test_so_is_a_parameter_whose_guard_was_switched_off(device):
+    def story(wrap):
+        model, x = nn.Linear(2, 2).to(device).requires_grad_(False), torch.ones(2, device=device)
+        step = wrap(compiled(model, guard_filter_fn=torch.compiler.skip_guard_on_all_nn_modules_unsafe))
+        return [step(x) for model.bias in [model.bias] * CALLS + [nn.Parameter(x * 2, False)] * CALLS]
+
+    assert [entry.phase for entry in same_story(story)] == ["graphed"] * 2
+
+
+def test_so_is_the_compilers_stance(device):
+    step, x = compiled(lambda x: x * (2 if torch.compiler.is_compiling() else 3)), torch.ones(2, device=device)
+    fast = settled(Graphed(step, Policy(warm_ups=2)), x)
+    with torch.compiler.set_stance("force_eager"):
+        assert fast(x)[0] == 3
+    assert fast(x)[0] == 2
+
+
+def test_code_that_is_compiled_during_a_capture_still_runs_afterwards(device):
+    """As with transformers, which gives its layers another mask while it is captured."""
+    inner, x = compiled(lambda x, factor: x * 2 * bool(factor)), torch.ones(2, device=device)
+
+    def is_capturing():
+        with paused():
+            return "Capture" in type(active.recorder).__name__
+
+    fast = Graphed(lambda x: inner(x, 1 + is_capturing()), Policy(warm_ups=2))
+    with pytest.warns(EagerWarning):
+        assert [fast(x)[0] for _ in range(CALLS)] == [2] * CALLS
+    assert inner(x, 2)[0] == 2
 
 
 def test_a_whole_number_that_the_compiler_keeps_symbolic_is_followed(device):

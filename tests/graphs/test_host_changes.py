@@ -131,6 +131,10 @@ WAYS = {
     "context variable": (lambda own: VARIABLE.get(), lambda own, v: VARIABLE.set(v)),
     "weak reference": (lambda own: own.weak().scale, lambda own, v: scale(own.parts[0], v)),
     "cached getter": (lambda own: own.cached().scale, lambda own, v: scale(own.cached(), v)),
+    "closure of another function": (
+        lambda own: own.getter.__closure__[0].cell_contents.scale,
+        lambda own, v: scale(own.getter(), v),
+    ),
     "locals()": (by_locals, scale),
     "pattern": (matched, scale),
     "format": (lambda own: float("{0.scale}".format(own)), scale),  # noqa: UP030, UP032
@@ -152,8 +156,10 @@ WAYS = {
 
 
 def with_references(own):
+    hidden = Slotted()
     own.weak, own.cached = weakref.ref(own.parts[0]), functools.cache(Slotted)
     own.memo, own.weights = functools.cache(own.method), weakref.WeakKeyDictionary({own: 1.0})
+    own.getter = lambda: hidden
     return own
 
 

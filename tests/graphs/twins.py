@@ -87,9 +87,12 @@ def unseen(values):
     return draw
 
 
-def compiled(step, *, dynamic=False):
+def compiled(step, *, dynamic=False, **options):
+    def backend(graph, _inputs, **_):
+        return torch.compiler.disable(graph.forward)
+
     torch.compiler.reset()
-    return torch.compile(step, backend=lambda graph, _: torch.compiler.disable(graph.forward), dynamic=dynamic)
+    return torch.compile(step, backend=backend, dynamic=dynamic, options=options or None)
 
 
 def replays(fast):

@@ -1,16 +1,18 @@
 """What code from `torch.compile` depends on. It runs none of the Python that it stands for, but its guards name each
-value that was read when that Python was compiled."""
+value that went into it. Those that it loads at each call have no guard, and are found in its lines."""
 
 import ast
+import collections
 import functools
+import inspect
 import types
 from typing import Any, NamedTuple
 
 import torch
 
-from workbench.graphs.cuda.dynamo_guards import Guard, guards_of, original_of
+from workbench.graphs.cuda.dynamo_guards import Guard, guards_of, is_compilers_global, standing_of
 from workbench.graphs.state.dependencies import Reading
-from workbench.graphs.state.reach import Slot
+from workbench.graphs.state.reach import MISSING
 from workbench.graphs.state.reads import UNKNOWN, Reads
 
 
@@ -27,11 +29,22 @@ class CompiledReads:
         self._reads, self._code, self._variables, self._globals = reads, frame.f_code, frame.f_locals, frame.f_globals
 
     def follow(self) -> None:
-        """Compiled code ignores a change that no guard sees, such as a new hook, until the compiler is reset."""
-        cached = Reading(functools.partial(original_of, self._code))
-        self._reads.contents(self._code, cached, f"torch.compile's cache for {self._code.co_name}")
+        self._note_standing()
         for guard in guards_of(self._code):
             self._look(guard, self._value(_parsed(guard.source)))
+
+    def _note_standing(self) -> None:
+        """Compiled code ignores a change that no guard sees, such as a new hook, until the compiler is reset.
+
+        Compiling in the middle of a call is a change too. It must not be undone, so the compiler's globals are none.
+        """
+        before = self._reads.namespace(self._globals, "").before
+        added = {name: self._globals[name] for name in filter(is_compilers_global, self._globals.keys() - before)}
+        before.update(added)
+        standing = Reading(functools.partial(standing_of, self._code))
+        self._reads.contents(self._code, standing, f"what torch.compile runs for {self._code.co_name}")
+        if added:
+            self._reads.dependencies.slots[id(self._code)].slot.value = MISSING
 
     def _look(self, guard: Guard, value: Any) -> None:
         reads = self._reads
@@ -56,6 +69,11 @@ class CompiledReads:
             case ast.Subscript(ast.Name("G"), ast.Constant(str(name))):
                 self._reads.entry(self._reads.namespace(self._globals, ""), name)
                 return self._globals[name]
+            case ast.Name("torch"):
+                return torch
+            case ast.Call(ast.Name("list"), [ast.Call(ast.Attribute(ast.Name("dict"), "keys"), [owner])]):
+                self._escape(found := self._value(owner))
+                return list(dict.keys(found)) if isinstance(found, dict) else UNKNOWN
             case ast.Subscript(owner, key):
                 return self._item(self._value(owner), self._value(key))
             case ast.Attribute(owner, "__dict__"):
@@ -86,16 +104,15 @@ class CompiledReads:
             reads.item(owner, key, "item")
             return owner[key]
         self._escape(owner)
-        return UNKNOWN
+        return owner[key] if type(key) is int and type(owner) is collections.deque else UNKNOWN
 
     def _attribute(self, owner: Any, name: str, get: Any) -> Any:
         if type(owner) is types.MethodType and name not in ("__self__", "__func__"):
             owner = owner.__func__
         self._note_attribute(owner, name)
-        if owner is UNKNOWN or type(owner) is _Vars or (isinstance(owner, torch.Tensor) and name not in vars(owner)):
+        computes = isinstance(owner, torch.Tensor) and inspect.isdatadescriptor(getattr(type(owner), name, None))
+        if owner is UNKNOWN or type(owner) is _Vars or computes:
             return UNKNOWN
-        if type(owner) is types.FunctionType and name == "__closure__":
-            self._note_cells(owner)
         return get(owner, name)
 
     def _note_attribute(self, owner: Any, name: str) -> None:
@@ -103,15 +120,6 @@ class CompiledReads:
             self._reads.anywhere(name)
         else:
             self._reads.attribute(owner, name)
-
-    def _note_cells(self, function: types.FunctionType) -> None:
-        """One that the call made may share a cell with one that lasts."""
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            slot = Slot(cell, "cell_contents", False, name)
-            if self._reads.name(function):
-                self._reads.slot(slot)
-            else:
-                self._reads.cell(name, slot.now(), store=False)
 
     def _escape(self, value: Any) -> None:
         if type(value) is _Vars:

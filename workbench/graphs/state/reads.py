@@ -192,6 +192,10 @@ class Reads:
             if found is MISSING and issubclass(kind, ConfigModule):  # which keeps its settings out of its attributes
                 found = self.slot(Slot(owner, name, False, f"{owner.__name__}.{name}"), store=store)
             return UNKNOWN if found is MISSING else found
+        if kind is types.FunctionType and name == "__closure__":
+            return self._open_cells(owner)
+        if kind is types.MethodType and name == "__self__":
+            return self.lasts(owner.__self__, "self") if self.name(owner) else owner.__self__
         if issubclass(kind, enum.Enum):
             self.lasts(owner, kind.__name__)
         inherited = self._inherit(kind, name)
@@ -369,7 +373,7 @@ class Reads:
             return self._open_function(value, name)
         elif issubclass(kind, type | types.ModuleType):
             return self._open_namespace(value)
-        elif hasattr(kind, "__next__"):
+        elif hasattr(kind, "__next__") and kind not in weakref.ProxyTypes:
             self._unseen(f"uses the iterator {name}")
         else:
             self._open_native(value, name)
@@ -452,11 +456,23 @@ class Reads:
         if is_closed(function.__globals__.get("__name__", "")):
             return self.escape(self.lasts(vars(function).get("__wrapped__"), name))
         self.functions[code].append(function)
+        self._take_names(function, [], ("__closure__",))
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._cells[variable, id(Slot(cell, "cell_contents", False, variable).now())].append(cell)
         if not is_builtin_file(code.co_filename):
             for key in FUNCTION_PARTS:
                 self.escape(self.slot(Slot(function, key, False, f"{name}.{key}")))
+
+    def _open_cells(self, function: types.FunctionType) -> Any:
+        """Read from outside, as compiled code does. A function that the call made may share a cell that lasts."""
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            slot = Slot(cell, "cell_contents", False, name)
+            if self.name(function):
+                self.slot(slot)
+            else:
+                self.cell(name, slot.now(), store=False)
+            self.escape(slot.now())
+        return UNKNOWN
 
     def _open_scripted(self, root: Any, name: str) -> None:
         """TorchScript keeps a module's attributes in C++, and reads them there."""
@@ -474,7 +490,7 @@ class Reads:
             owner = self.lasts(value.__self__, "self")
             if not is_open(type(owner)):  # or the method's lines will be followed
                 self.escape(owner)
-            return
+            return self._take_names(value, [], ("__self__",))
         for each in held_by(value):
             if kind is LRU_CACHE and type(each) is dict and each is not vars(value):
                 self._open_cache(each, name)

@@ -164,22 +164,20 @@ class ReadTracer:
         has_graph = "__compiled_fn" in "".join(code.co_names)
         if has_graph or original_of(code):
             self.compiled |= has_graph
-            self._follow_compiled(frame)
+            return self._begin_compiled(frame)
         if is_closed(module):
             if module.startswith("torch._inductor.runtime.compile_tasks."):
                 self.compiled_files.add(code.co_filename)
             self.calls_native |= module.partition(".")[0] in _GPU_LIBRARIES
             return None
-        caller = frame.f_back and frame.f_back.f_trace
-        caller = getattr(caller, "__wrapped__", caller)
-        if caller is None and not _is_models(module, code):
+        if _callers_tracer(frame) is None and not _is_models(module, code):
             return None
         try:
-            return self._begin(frame, caller if isinstance(caller, _FrameTracer) else None)
+            return self._begin(frame)
         except Exception as error:
             return self._fail(error)
 
-    def _begin(self, frame: types.FrameType, caller: "_FrameTracer | None") -> "_FrameTracer | None":
+    def _begin(self, frame: types.FrameType) -> "_FrameTracer | None":
         code, reads = frame.f_code, self._reads
         reads.runs(code)
         if (store := _MODULE_ACCESS.get(code)) is not None:
@@ -192,16 +190,18 @@ class ReadTracer:
             for name, value in frame.f_locals.items():
                 reads.cell(name, value, store=False)
                 reads.escape(value)
-        return _FrameTracer(self, frame, caller)
+        caller = _callers_tracer(frame)
+        return _FrameTracer(self, frame, caller if isinstance(caller, _FrameTracer) else None)
 
-    def _follow_compiled(self, frame: types.FrameType) -> None:
+    def _begin_compiled(self, frame: types.FrameType) -> "_FrameTracer | None":
+        """Its lines are the model's, even where it stands for a wrapper of torch's."""
         try:
-            if frame.f_code not in self._seen:
-                self._meet(frame.f_code)
-            self._trusted = False
+            lines, self._trusted = self._begin(frame), False
             CompiledReads(self._reads, frame).follow()
         except Exception as error:
             self._fail(error)
+            return None
+        return lines
 
     def _meet(self, code: types.CodeType) -> None:
         """A closure that was called from C, as a custom operator is, can be found only by its code."""
@@ -363,6 +363,11 @@ class _FrameTracer:
                 self.site = None if self.inherited else site
             self._tracer.run_line(frame, self._lines, site, self.trusted)
         return self
+
+
+def _callers_tracer(frame: types.FrameType) -> Any:
+    function = frame.f_back and frame.f_back.f_trace
+    return getattr(function, "__wrapped__", function)
 
 
 def _resume(_frame: types.FrameType, event: str, _argument: Any) -> Any:
