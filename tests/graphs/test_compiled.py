@@ -159,6 +159,7 @@ def test_so_is_the_compilers_stance(device):
     fast = settled(Graphed(step, Policy(warm_ups=2)), x)
     with torch.compiler.set_stance("force_eager"):
         assert fast(x)[0] == 3
+        assert settled(fast, x)(x)[0] == 3
     assert fast(x)[0] == 2
 
 

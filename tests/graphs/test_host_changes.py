@@ -4,6 +4,7 @@ import array
 import contextvars
 import dataclasses
 import functools
+import logging
 import operator
 import os
 import threading
@@ -24,6 +25,7 @@ from workbench.graphs.state import functions
 
 SCALE = 1.0
 VARIABLE = contextvars.ContextVar("scale", default=1.0)
+LOGGER = logging.getLogger(__name__)
 QUICK = Policy(warm_ups=2)
 
 
@@ -134,6 +136,10 @@ WAYS = {
     "closure of another function": (
         lambda own: own.getter.__closure__[0].cell_contents.scale,
         lambda own, v: scale(own.getter(), v),
+    ),
+    "logger's level": (
+        lambda own: 1 + LOGGER.level,
+        lambda own, v: LOGGER.setLevel(0 if v == 1 else LOGGER.getEffectiveLevel()),
     ),
     "locals()": (by_locals, scale),
     "pattern": (matched, scale),

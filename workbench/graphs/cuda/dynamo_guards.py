@@ -28,11 +28,6 @@ def original_of(code: types.CodeType) -> types.CodeType | None:
     return None if originals is None else originals.get(code)
 
 
-def standing_of(code: types.CodeType) -> tuple[Any, ...]:
-    """Of compiled code: what decides, apart from its guards, whether it runs."""
-    return original_of(code), sys.modules["torch._dynamo.eval_frame"]._stance.stance
-
-
 def is_compilers_global(name: Any) -> bool:
     """Such as `__compiled_fn_1`, which it adds to the module of the code that it compiles."""
     return type(name) is str and name.startswith("__") and not name.endswith("__")

@@ -42,11 +42,16 @@ _settings_seen: list[list[Any]] = []
 def _getters() -> tuple[Callable[[], Any], ...]:
     precisions = (functools.partial(_C._get_fp32_precision_getter, *each) for each in _PRECISIONS)
     autocast = (functools.partial(torch.get_autocast_dtype, each) for each in ("cuda", "cpu"))
-    return *(getattr(_C, name) for name in _SETTINGS if hasattr(_C, name)), *precisions, *autocast
+    return *(getattr(_C, name) for name in _SETTINGS if hasattr(_C, name)), *precisions, *autocast, _stance
+
+
+def _stance() -> str:
+    """That of `torch.compiler.set_stance`."""
+    return getattr(getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None), "stance", "default")
 
 
 def kernel_settings() -> list[Any]:
-    """What chooses an operator's kernel or precision, and lives in C++. Equal settings are one list."""
+    """What chooses an operator's kernel or precision, and is out of the tracer's sight. Equal settings are one list."""
     if (now := list(map(operator.call, _getters()))) not in _settings_seen:
         _settings_seen.append(now)
     return _settings_seen[_settings_seen.index(now)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from workbench.graphs.cuda.dynamo_guards import Guard, guards_of, is_compilers_global, standing_of
+from workbench.graphs.cuda.dynamo_guards import Guard, guards_of, is_compilers_global, original_of
 from workbench.graphs.state.dependencies import Reading
 from workbench.graphs.state.reach import MISSING
 from workbench.graphs.state.reads import UNKNOWN, Reads
@@ -29,11 +29,11 @@ class CompiledReads:
         self._reads, self._code, self._variables, self._globals = reads, frame.f_code, frame.f_locals, frame.f_globals
 
     def follow(self) -> None:
-        self._note_standing()
+        self._note_cache()
         for guard in guards_of(self._code):
             self._look(guard, self._value(_parsed(guard.source)))
 
-    def _note_standing(self) -> None:
+    def _note_cache(self) -> None:
         """Compiled code ignores a change that no guard sees, such as a new hook, until the compiler is reset.
 
         Compiling in the middle of a call is a change too. It must not be undone, so the compiler's globals are none.
@@ -41,8 +41,8 @@ class CompiledReads:
         before = self._reads.namespace(self._globals, "").before
         added = {name: self._globals[name] for name in filter(is_compilers_global, self._globals.keys() - before)}
         before.update(added)
-        standing = Reading(functools.partial(standing_of, self._code))
-        self._reads.contents(self._code, standing, f"what torch.compile runs for {self._code.co_name}")
+        cached = Reading(functools.partial(original_of, self._code))
+        self._reads.contents(self._code, cached, f"what torch.compile runs for {self._code.co_name}")
         if added:
             self._reads.dependencies.slots[id(self._code)].slot.value = MISSING
 

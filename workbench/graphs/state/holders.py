@@ -57,7 +57,7 @@ def state_of(value: Any) -> Callable[[], Any] | None:
     if issubclass(kind, threading.Event):
         return lambda: value.is_set()
     if issubclass(kind, logging.Logger):
-        return lambda: (value.getEffectiveLevel(), value.disabled, value.manager.disable)
+        return lambda: (value.level, value.getEffectiveLevel(), value.disabled, value.manager.disable)
     if not kind.__module__.startswith("numpy.random"):
         return None
     bits = getattr(value, "bit_generator", None) or getattr(value, "_bit_generator", None)

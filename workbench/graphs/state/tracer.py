@@ -127,7 +127,7 @@ class ReadTracer:
     def __enter__(self) -> Self:
         for function in (ReadTracer._on_call, _FrameTracer.__call__, _resume):
             hide_from_compiler(function)
-        self._reads.contents(torch.backends, Reading(kernel_settings), "a setting of torch.backends or a default dtype")
+        self._reads.contents(torch.backends, Reading(kernel_settings), "a setting of torch, such as in torch.backends")
         self._reads.escape(torch.Tensor)
         for name, root in self._roots:
             self._reads.lasts(root, name)
