@@ -391,7 +391,7 @@ class Reads:
 
     def _open_object(self, value: Any) -> None:
         own = self._attributes(value)
-        if own is not None and (own or not issubclass(type(value), torch.Tensor)):
+        if own is not None and not _is_bare_tensor(value, own):
             self._take_names(value, self._namespaces(value, own), declared_slots(type(value)))
         elif is_open(type(value)):
             self._take_names(value, [], declared_slots(type(value)))
@@ -446,7 +446,7 @@ class Reads:
                     self.escape(self.attribute(value, name))
         elif id(value) in self._lasting and kind is not types.FunctionType:
             own = self._attributes(value)
-            if own is not None and (own or not issubclass(kind, torch.Tensor)):
+            if own is not None and not _is_bare_tensor(value, own):
                 self._open_dict(self._namespaces(value, own)[0].owner, self.name(value))
             for name in declared_slots(kind):
                 self.escape(self.attribute(value, name))
@@ -510,6 +510,11 @@ class Reads:
             self.contents(value, Reading(state), name)
         elif type(value) is random.SystemRandom or is_array(type(value)):
             self._unseen(f"uses {name}, whose state cannot be checked at each call")
+
+
+def _is_bare_tensor(value: Any, own: dict[str, Any]) -> bool:
+    """torch.compile marks each weight. To watch those marks would nearly double a compiled model's checks."""
+    return issubclass(type(value), torch.Tensor) and own.keys() <= {"_dynamo_static_input_type"}
 
 
 def _can_change(kind: type) -> bool:
