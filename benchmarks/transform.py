@@ -83,9 +83,7 @@ def folded() -> Iterator[bool]:
 def until_ready() -> Iterator[bool]:
     """Fresh processes, which import side by side and then take turns."""
     with tempfile.TemporaryDirectory() as scratch:
-        children = {
-            model: [start(way, model, f"{scratch}/{model}{n}") for n, way in enumerate(TURNS)] for model in MODELS
-        }
+        children = {model: [start(way, model, scratch, n) for n, way in enumerate(TURNS)] for model in MODELS}
         for child in (child for each in children.values() for child in each):
             heard(child, BUILT)
         for model, name in MODELS.items():
@@ -93,8 +91,10 @@ def until_ready() -> Iterator[bool]:
             yield row(f"{name}: ready sooner than reduce-overhead", statistics.median(ours), theirs, "s", least=10)
 
 
-def start(way: str, model: str, folder: str) -> subprocess.Popen[str]:
-    caches = {name: f"{folder}/{name}" for name in CACHES} | {"CUDA_CACHE_DISABLE": "0"}
+def start(way: str, model: str, scratch: str, turn: int) -> subprocess.Popen[str]:
+    """Python's bytecode is cached, as in a usual install. Without it the compiler's imports alone take seconds."""
+    caches = {name: f"{scratch}/{model}{turn}/{name}" for name in CACHES} | {"CUDA_CACHE_DISABLE": "0"}
+    caches |= {"PYTHONPYCACHEPREFIX": f"{scratch}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, "-m", "benchmarks.contender", way, model]
     return subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | caches)
 
