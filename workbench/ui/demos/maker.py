@@ -118,8 +118,10 @@ def _take_in_a_run(name: str, draft: _Draft) -> None:
     others = {run_id: line for run_id, line in offered_runs(key, finished=True).items() if run_id not in draft.run_ids}
 
     def chosen() -> None:
-        if run_id := st.session_state[key]:
-            st.session_state.update({name: st.session_state[name].with_run(run_id), key: None})
+        """A browser that is behind sends its choice again. That is no longer an option, and arrives as its label."""
+        run_id, st.session_state[key] = st.session_state[key], None
+        if run_id in others:
+            st.session_state[name] = st.session_state[name].with_run(run_id)
 
     hint = "Choose one, and any step can show it"
     st.selectbox("Add another run", others, None, others.__getitem__, key, on_change=chosen, placeholder=hint)
