@@ -36,7 +36,8 @@ class CompiledReads:
     def _note_cache(self) -> None:
         """Compiled code ignores a change that no guard sees, such as a new hook, until the compiler is reset.
 
-        Compiling in the middle of a call is a change too. It must not be undone, so the compiler's globals are none.
+        Compiling in the middle of a call is a change too. The globals that it adds count as there from the start,
+        or undoing the call would delete them.
         """
         before = self._reads.namespace(self._globals, "").before
         added = {name: self._globals[name] for name in filter(is_compilers_global, self._globals.keys() - before)}

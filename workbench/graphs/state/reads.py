@@ -123,7 +123,7 @@ class Reads:
         self.dependencies.slots.setdefault(id(value), SlotUse(slot, self.site, was_read=True))
 
     def length(self, container: Any) -> bool:
-        """Whether only that is noted. Short containers are checked faster whole, and a data set must not be."""
+        """Notes only the length of a long one, such as a data set, and says so. A short one is checked faster whole."""
         if type(container) not in (list, tuple, dict) or len(container) <= _LONGEST_WHOLE or not self.name(container):
             return False
         slot = Slot(Reading(container.__len__), "value", False, f"len({self.name(container)})", len(container))
