@@ -1,7 +1,7 @@
 """GPT-2 (124M) on a short prompt, with random weights.
 
-In an eager call transformers reads a tensor back to choose its attention mask. During a capture it takes a path that
-does not, which is why the transform lets the capture decide what is unsafe. It needs transformers:
+In an eager call transformers reads a tensor back, and finds that it needs no attention mask. In an ordinary capture it
+builds one. The transform sees that the tensor is a constant, and keeps to the eager kernels. It needs transformers:
 `pip install '.[models]'`.
 """
 

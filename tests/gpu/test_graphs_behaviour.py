@@ -7,6 +7,7 @@ from tests.graphs.test_backward import *  # noqa: F403
 from tests.graphs.test_compiled import *  # noqa: F403
 from tests.graphs.test_docs import *  # noqa: F403
 from tests.graphs.test_eager_functions import *  # noqa: F403
+from tests.graphs.test_eager_path import *  # noqa: F403
 from tests.graphs.test_early_launch import *  # noqa: F403
 from tests.graphs.test_effects import *  # noqa: F403
 from tests.graphs.test_extensions import *  # noqa: F403

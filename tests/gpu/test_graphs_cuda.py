@@ -296,7 +296,7 @@ def test_the_shipped_models(name, params, graphs):
     def inputs(_):
         return (x.flatten()[torch.randperm(x.numel(), device="cuda")].view(x.shape),)
 
-    fast = against_eager(lambda: build(**params)[0], inputs, tolerance=0.1 if name == "gpt2" else 0)
+    fast = against_eager(lambda: build(**params)[0], inputs)
     assert fast.report().entries[0].graphs == graphs
     assert launches_early(fast) == (name == "resnet50")
 

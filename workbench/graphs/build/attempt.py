@@ -23,10 +23,12 @@ from workbench.graphs.build.pairing import Pairing
 from workbench.graphs.build.sharing import Transcript
 from workbench.graphs.build.trial import Trial
 from workbench.graphs.build.warm_up import WarmUp, roots_of, unrepeatable
+from workbench.graphs.cuda.concealment import Concealment
 from workbench.graphs.cuda.pools import Pool
 from workbench.graphs.cuda.segments import Randomness, Segment, SegmentCapturer
 from workbench.graphs.errors import Refusal
 from workbench.graphs.planning.branches import Schedule
+from workbench.graphs.planning.constants import is_atens
 from workbench.graphs.planning.planner import plan, unmatched
 from workbench.graphs.replay.casts import CastInputs
 from workbench.graphs.replay.guard import Guard
@@ -105,15 +107,22 @@ class Attempt:
         setting = self._device, trial.reach, arguments, warm_up.buffers, copies
         self.recorder = BranchRecorder(*branches, *setting) if branches else CaptureRecorder(*setting)
         self.recorder.autocast_notes = warm_up.autocast_notes
+        self.recorder.derivation = warm_up.constants.derivation(self.recorder.trace)
 
-    def capture(self, *, watches: bool) -> CapturedCall:
-        """Raises a `Refusal` if it cannot be done."""
+    def capture(self, concealment: Concealment | None, *, watches: bool) -> CapturedCall:
+        """Raises a `Refusal` if it cannot be done. The `concealment` is used if one graph can hold the eager path."""
         self._inputs.load(self._trial.call.tensors)
         names, arguments = self._trial.call.names, self._inputs.tensors
         with lending(self._casts, self.recorder, self._dependencies, names, arguments) as self._lent:
-            return self._capture(watches=watches)
+            return self._capture(concealment if self._holds_eager_path() else None, watches=watches)
 
-    def _capture(self, *, watches: bool) -> CapturedCall:
+    def _holds_eager_path(self) -> bool:
+        """Other code than torch's operators may have its own need to know of the capture."""
+        expected, refused = self._expected, self._context.refused
+        known = all(is_atens(op) and op.name not in refused for op in expected.trace.ops)
+        return known and not (expected.breaks or self._warm_up.has_unseen_kernels)
+
+    def _capture(self, concealment: Concealment | None, *, watches: bool) -> CapturedCall:
         recorder, trial, warm_up, target = self.recorder, self._trial, self._warm_up, self._context.target
         recorder.refused, recorder.tracer = self._context.refused, (tracer := ReadTracer(roots_of(target, trial.call)))
         recorder.undoable = not trial.before.left_out or warm_up.counts_its_writes
@@ -127,10 +136,13 @@ class Attempt:
         trial.call.flatten_alike(args, kwargs, [], self._parts)
         try:
             capturer = self._capturer()
-            with self._saving.collecting() if self._saving else contextlib.nullcontext():
+            saving = self._saving.collecting() if self._saving else contextlib.nullcontext()
+            with saving, concealment or contextlib.nullcontext():
                 result = recorder.capture(capturer, self._policy, transcript, trial.log.outcomes, target, args, kwargs)
             if recorder.floating and not recorder.watched:
                 raise Unwatched
+            if recorder.foreign and concealment and concealment.was_asked:
+                raise Refusal("it launches kernels past the dispatcher")
             made = [slot for slot, before in zip(trial.gradients, gradients, strict=True) if slot.now() is not before]
             return self._assemble(result, tracer, made, transcript)
         finally:

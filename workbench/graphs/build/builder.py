@@ -12,6 +12,7 @@ from workbench.graphs.build.trial import Trial
 from workbench.graphs.build.undo import make_undo
 from workbench.graphs.build.verification import Verification
 from workbench.graphs.build.warm_up import WarmUp
+from workbench.graphs.cuda.concealment import Concealment
 from workbench.graphs.cuda.versions import untested
 from workbench.graphs.errors import Refusal, first_line
 from workbench.graphs.planning.planner import plan
@@ -29,8 +30,19 @@ class Builder:
     def __init__(self, context: Context, warm_up: WarmUp) -> None:
         self._context, self._warm_up = context, warm_up
         self.refused_plan: Plan | None = None  # of a capture that met what the eager calls did not
+        self._concealment: Concealment | None = Concealment()  # until a capture of the eager path has failed
 
     def capture(self, trial: Trial, branches: Branches | None = None, audit: Surround | None = None) -> CapturedCall:
+        try:
+            return self._capture(trial, branches, audit)
+        except Refusal:
+            if branches or not (self._concealment and self._concealment.was_asked):
+                raise
+        self._concealment = None  # it may have asked so as to skip a wait
+        trial.rewind()
+        return self._capture(trial, branches, audit)
+
+    def _capture(self, trial: Trial, branches: Branches | None, audit: Surround | None) -> CapturedCall:
         context, freed, watches = self._context, False, False
         for number in range(_MOST_ATTEMPTS):
             if number:
@@ -38,7 +50,7 @@ class Builder:
             attempt = None
             try:
                 attempt = Attempt(context, self._warm_up, trial, branches, audit)
-                return attempt.capture(watches=watches)
+                return attempt.capture(self._concealment, watches=watches)
             except Unwatched:
                 reason, watches = "its captures take another path each time", True
                 continue

@@ -12,6 +12,7 @@ from workbench.graphs.cuda.segments import Segment, SegmentCapturer
 from workbench.graphs.errors import Refusal, first_line
 from workbench.graphs.optrace.outcomes import Outcome
 from workbench.graphs.optrace.recorder import Recorder
+from workbench.graphs.planning.constants import READ, Derivation, Number
 from workbench.graphs.planning.judge import Decision, Judge
 from workbench.graphs.policy import Policy
 from workbench.graphs.replay.steps import EagerStep, FunctionStep, Source, call_eagerly
@@ -45,6 +46,8 @@ class CaptureRecorder(Recorder):
     """`parts` are segments, with the position of their first operator, and eager steps, in order."""
 
     undoable = True  # whether the trial can undo a write that no operator declares
+    derivation: Derivation  # of this trace's constants
+    _constant: Number | None = None  # that the present operator reads
 
     def capture(
         self,
@@ -72,6 +75,8 @@ class CaptureRecorder(Recorder):
         return result
 
     def perform(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self._constant = self._known_number(op)
+        op.traits += ("constant",) * (self._constant is not None)
         with paused():  # a policy is no part of the model
             self._decision = decision = self.judge.decide(op)
         if decision.refusal:
@@ -118,6 +123,12 @@ class CaptureRecorder(Recorder):
             raise Refusal("a view was made, past the dispatcher, of a tensor that has no fixed address")
         return value
 
+    def _known_number(self, op: Op) -> Number | None:
+        if op.name != READ:
+            return None
+        self._look_for_foreign()  # which may have written to it
+        return None if self.foreign else self.derivation.number(op)
+
     def _fused(self, op: Op, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if self._transcript is not None and op.kind == "operator":
             self._transcript.note(self.trace, self.buffers, self._start, op, (func, args, kwargs))
@@ -136,7 +147,7 @@ class CaptureRecorder(Recorder):
         return result
 
     def _run(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        return self._capturer.run(func, args, kwargs)
+        return self._capturer.run(func, args, kwargs) if self._constant is None else self._constant
 
     def _look_for_foreign(self) -> None:
         self.foreign = self.foreign or self._capturer.last_nodes() != self._last_nodes

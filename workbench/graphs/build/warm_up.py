@@ -20,6 +20,7 @@ from workbench.graphs.optrace.changes import first_change
 from workbench.graphs.optrace.follower import Described, Follower
 from workbench.graphs.optrace.outcomes import OutcomeLog
 from workbench.graphs.optrace.recorder import Recorder
+from workbench.graphs.planning.constants import Constants
 from workbench.graphs.planning.planner import decide, plan
 from workbench.graphs.policy import Policy
 from workbench.graphs.replay.call import Call
@@ -78,6 +79,7 @@ class WarmUp:
         self.versioned: list[torch.Tensor] = []  # state whose version counter it raises
         self.casts: Casts | None = None  # that it takes from an autocast block round it
         self.autocast_notes = AutocastNotes(may_unrecord=True)
+        self.constants = Constants()
         self.is_typical = False  # whether the latest call's trace was kept
         self.compiled = self.calls_native = self.may_assert = False
         self._walked: Reach | None = None  # by an earlier recorded call, which rebound nothing
@@ -198,8 +200,13 @@ class WarmUp:
         self.draws |= random_offset(self.device) != offset
         recorder.tracer = None
         self._unrecorded = self.autocast_notes.unrecorded or self._unrecorded
-        if tracer is None:
-            return result, recorder, ""
+        problem = self._take_reads(tracer, versions) if tracer else ""
+        if not self.has_unseen_kernels:
+            self.constants.learn(recorder.trace, recorder.numbers)
+        return result, recorder, problem
+
+    def _take_reads(self, tracer: ReadTracer, versions: list[tuple[torch.Tensor, int]]) -> str:
+        """`versions` are from before the call. Gives what it did that cannot be repeated."""
         self.dependencies, changes = tracer.dependencies, tracer.dependencies.changes()
         self.dependencies.in_autocast = block_is_open()
         self.versioned = [t for t, then in versions if id(t) in self.dependencies.tensors and version_of(t) != then]
@@ -210,7 +217,7 @@ class WarmUp:
         self.published = [Slot(each.slot.owner, each.slot.key, each.slot.is_item, each.slot.name) for each in changes]
         self.dependencies.forget(self.published)
         self._walked = None if changes else self._walked  # which would see no new key
-        return result, recorder, unrepeatable(tracer, changes)
+        return unrepeatable(tracer, changes)
 
     def _found_its_casts(self, call: Call, recorder: Recorder) -> bool:
         """Whether autocast's were all made before the call, as for a replay. If not, those of the next will be."""

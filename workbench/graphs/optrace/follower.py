@@ -10,6 +10,7 @@ from torch._guards import CompileContext
 
 from workbench.graphs.optrace.describe import schema_of, whereabouts
 from workbench.graphs.optrace.recorder import Recorder
+from workbench.graphs.planning.constants import READ, Number
 from workbench.graphs.state.structure import tensors_in
 from workbench.graphs.state.tensors import USUAL_TENSORS, is_plain
 from workbench.records.plan import Op
@@ -30,6 +31,7 @@ class Follower(Recorder):
         super().__init__(*context)
         self._earlier, self._locates = earlier, locates
         self.described: Described = {}
+        self.numbers: dict[int, Number] = {}  # that were read from tensors, by the position of the read
 
     def _operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._busy or self._inside or CompileContext.try_get() is not None:
@@ -37,6 +39,8 @@ class Follower(Recorder):
         result = self._follow(func, args, kwargs)
         if type(result) in _NUMBERS:
             self.autocast_notes.read(result)
+            if schema_of(func).name == READ:
+                self.numbers[len(self.trace.ops) - 1] = result
         return result
 
     def _follow(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

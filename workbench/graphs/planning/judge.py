@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workbench.graphs.planning.tags import Tag
+from workbench.graphs.planning.tags import Tag, reads_value
 from workbench.graphs.policy import Policy
 from workbench.records.plan import Buffer, Op
 
@@ -64,7 +64,8 @@ class Judge:
 
     def _steering(self, op: Op, tag: Tag, source: str) -> str:
         """Replay runs no Python, so nothing that Python learned from a tensor may matter."""
-        if tag.hazard == "host-read" or (op.kind == "python" and "reads-values" in op.traits):
+        reads = tag.hazard == "host-read" or (not tag.safe and reads_value(op))  # to run it eagerly is no cure
+        if reads or (op.kind == "python" and "reads-values" in op.traits):
             return "it hands a tensor's value to Python, which may steer by it, and replay runs no Python"
         if source and op.kind in ("python", "triton"):
             return f"Python reads a size that depends on the data, since {source}"

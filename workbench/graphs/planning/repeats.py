@@ -73,7 +73,7 @@ def _obstacle(trace: Trace, step: Step, policy: Policy) -> str:
         return "it only makes views"
     if any(op.kind != "operator" for op in ops) or any(buffer.origin == "unseen" for buffer in buffers):
         return "it launches kernels past the dispatcher"
-    if any(not buffer.on_device for buffer in buffers) or any("opaque" in op.traits for op in ops):
+    if any(not buffer.on_device for buffer in buffers) or any({"opaque", "constant"} & {*op.traits} for op in ops):
         return "it uses values that live on the host"
     if any("autocast" in op.traits for op in ops):
         return "it has an operator that casts for itself"

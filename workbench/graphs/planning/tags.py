@@ -75,9 +75,16 @@ _READ = Tag(False, "it hands a tensor's value to Python", "host-read")
 _SHAPE = "the size of its result depends on the data, so the host waits for it"
 
 
+def reads_value(op: Op) -> bool:
+    """One that may differ from call to call."""
+    return ("data_dependent_output" in op.traits or "returns-number" in op.traits) and "constant" not in op.traits
+
+
 def _by_traits(op: Op) -> Tag:
-    if "data_dependent_output" in op.traits or "returns-number" in op.traits:
+    if reads_value(op):
         return _READ
+    if "constant" in op.traits:
+        return Tag(True, "it reads a constant, so the capture is given the number that eager read")
     if "dynamic_output_shape" in op.traits:
         return Tag(False, _SHAPE, "dynamic-shape")
     if "cudagraph_unsafe" in op.traits:
