@@ -1,12 +1,13 @@
 """A model that asks whether it is being captured, and host reads of constants."""
 
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from tests.graphs.twins import against_eager, normal, plan_of, same_story
 from workbench.graphs import Policy, eager
+from workbench.graphs.cuda.concealment import Concealment
 from workbench.graphs.optrace.eager_functions import active
 from workbench.graphs.state.tracer import paused
 
@@ -37,14 +38,23 @@ def families(fast):
     return [op.family for op in plan_of(fast).trace.ops]
 
 
-def test_a_model_that_asks_is_captured_on_its_eager_path(device, capturing):
-    fast = against_eager(lambda: lambda x: x.cos() if capturing() else x.sin(), normal(device, 8))
-    assert families(fast) == ["aten.sin"]
+def in_order(x):
+    return bool((torch.arange(len(x), device=x.device).diff() == 1).all())
+
+
+def test_a_model_that_would_skip_a_read_of_a_constant_is_captured_on_its_eager_path(device, capturing):
+    fast = against_eager(lambda: lambda x: x.sin() if not capturing() and in_order(x) else x.cos(), normal(device, 8))
+    assert families(fast)[-2:] == ["aten._local_scalar_dense", "aten.sin"]
+
+
+def test_a_model_that_reads_nothing_gets_the_kernels_of_a_graph_by_hand(device, capturing):
+    fast = against_eager(lambda: lambda x: x + x if capturing() else x * 2, normal(device, 8))
+    assert families(fast) == ["aten.add"]
 
 
 def test_branches_keep_to_that_path(device, capturing):
     def step(x):
-        ordered = not capturing() and bool((torch.arange(4, device=device).diff() == 1).all())
+        ordered = not capturing() and in_order(x)
         return x.sin().exp() + x.cos().tanh() * ordered
 
     fast = against_eager(lambda: step, normal(device, 8), calls=70)
@@ -54,7 +64,7 @@ def test_branches_keep_to_that_path(device, capturing):
 def test_a_model_that_skips_a_read_of_its_input_is_told_of_the_capture(device, capturing):
     def step(x):
         if not capturing():
-            assert x.isfinite().all()
+            assert in_order(x) and x.isfinite().all()
         return x.sin()
 
     assert families(against_eager(lambda: step, normal(device, 8))) == ["aten.sin"]
@@ -62,7 +72,7 @@ def test_a_model_that_skips_a_read_of_its_input_is_told_of_the_capture(device, c
 
 def test_a_model_that_skips_a_wait_is_captured_again_and_told(device, capturing):
     def step(x):
-        y = x.sin()
+        y = x.sin() * in_order(x)
         if not capturing() and device == "cuda":
             torch.cuda.synchronize()
         elif not capturing():
@@ -76,23 +86,17 @@ def test_a_model_that_skips_a_wait_is_captured_again_and_told(device, capturing)
 def test_a_model_with_an_operator_of_its_own_is_told(device, capturing):
     def step(x):
         x = raise_flag(x.new_zeros(()), x)
-        return x if capturing() else x.clone()
+        return x if capturing() else x.clone() * in_order(x)
 
     assert "aten.clone" not in families(against_eager(lambda: step, normal(device, 8)))
 
 
-def test_another_thread_gets_torchs_own_answer(device, monkeypatch):
-    def elsewhere():
-        with paused():
-            thread = threading.Thread(target=lambda: answers.append(torch.cuda.is_current_stream_capturing()))
-            thread.start()
-            thread.join()
-
-    answers, truth = [], lambda: True
-    monkeypatch.setattr(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", truth)
-    monkeypatch.setattr("workbench.graphs.cuda.backend.Backend.capturing", lambda _: False)
-    against_eager(lambda: lambda x: (elsewhere(), x.sin())[1], normal(device, 8))
-    assert all(answers) and torch.cuda.graphs._cuda_isCurrentStreamCapturing is truth
+def test_another_thread_and_later_code_get_torchs_own_answer(monkeypatch):
+    monkeypatch.setattr(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: True)
+    ask = torch.cuda.is_current_stream_capturing
+    with Concealment(), ThreadPoolExecutor(1) as elsewhere:
+        answers = [ask(), elsewhere.submit(ask).result()]
+    assert [*answers, ask()] == [False, True, True]
 
 
 @pytest.mark.parametrize(

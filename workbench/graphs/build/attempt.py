@@ -110,17 +110,18 @@ class Attempt:
         self.recorder.derivation = warm_up.constants.derivation(self.recorder.trace)
 
     def capture(self, concealment: Concealment | None, *, watches: bool) -> CapturedCall:
-        """Raises a `Refusal` if it cannot be done. The `concealment` is used if one graph can hold the eager path."""
+        """Raises a `Refusal` if it cannot be done. The `concealment` is used only where it `_should_conceal`."""
         self._inputs.load(self._trial.call.tensors)
         names, arguments = self._trial.call.names, self._inputs.tensors
         with lending(self._casts, self.recorder, self._dependencies, names, arguments) as self._lent:
-            return self._capture(concealment if self._holds_eager_path() else None, watches=watches)
+            return self._capture(concealment if self._should_conceal() else None, watches=watches)
 
-    def _holds_eager_path(self) -> bool:
-        """Other code than torch's operators may have its own need to know of the capture."""
-        expected, refused = self._expected, self._context.refused
-        known = all(is_atens(op) and op.name not in refused for op in expected.trace.ops)
-        return known and not (expected.breaks or self._warm_up.has_unseen_kernels)
+    def _should_conceal(self) -> bool:
+        """Where a model would ask so as to skip a read that we can answer, and one graph can hold its eager path.
+        Any other gets the kernels of a graph by hand. Code that is not torch's may have its own need to know."""
+        ops, refused = self._expected.trace.ops, self._context.refused
+        known = all(is_atens(op) and op.name not in refused for op in ops)
+        return known and not self._expected.breaks and any("constant" in op.traits for op in ops)
 
     def _capture(self, concealment: Concealment | None, *, watches: bool) -> CapturedCall:
         recorder, trial, warm_up, target = self.recorder, self._trial, self._warm_up, self._context.target

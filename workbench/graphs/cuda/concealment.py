@@ -1,7 +1,7 @@
 """Keeps a capture from the model's Python, so that it takes the path of its eager calls.
 
-transformers asks `torch.cuda.is_current_stream_capturing()`, and if so builds an attention mask that it has no need of.
-That takes more kernels, which round differently, and cuDNN compiles one of them for most of a second.
+transformers asks `torch.cuda.is_current_stream_capturing()`, and if so skips the read which shows that it needs no
+attention mask. The mask takes more kernels, which round differently, and cuDNN compiles one for most of a second.
 """
 
 import threading
