@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from tests.graphs.stand_in import CpuCapturer
 from tests.graphs.twins import against_eager, normal, plan_of, same_story
 from workbench.graphs import Policy, eager
 from workbench.graphs.cuda.concealment import Concealment
+from workbench.graphs.cuda.segments import SegmentCapturer
 from workbench.graphs.optrace.eager_functions import active
 from workbench.graphs.state.tracer import paused
 
@@ -91,12 +93,32 @@ def test_a_model_with_an_operator_of_its_own_is_told(device, capturing):
     assert "aten.clone" not in families(against_eager(lambda: step, normal(device, 8)))
 
 
-def test_another_thread_and_later_code_get_torchs_own_answer(monkeypatch):
-    monkeypatch.setattr(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: True)
-    ask = torch.cuda.is_current_stream_capturing
-    with Concealment(), ThreadPoolExecutor(1) as elsewhere:
-        answers = [ask(), elsewhere.submit(ask).result()]
-    assert [*answers, ask()] == [False, True, True]
+def test_an_operator_that_fails_on_the_eager_path_alone_is_still_graphed(device, capturing, monkeypatch):
+    def run(self, func, args, kwargs):
+        if func is torch.ops.aten.roll.default and args[1] == [9]:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        return usual(self, func, args, kwargs)
+
+    capturer = CpuCapturer if device == "cpu" else SegmentCapturer
+    usual = capturer.run
+    monkeypatch.setattr(capturer, "run", run)
+    fast = against_eager(lambda: lambda x: x.roll(9 if not capturing() and in_order(x) else 1), normal(device, 8))
+    assert not plan_of(fast).breaks
+
+
+def test_only_the_model_on_a_concealing_thread_is_told_no(monkeypatch):
+    def ask():
+        return torch.cuda.is_current_stream_capturing()
+
+    monkeypatch.setattr(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", truth := lambda: True)
+    with ThreadPoolExecutor(1) as other:
+        with Concealment():
+            assert (ask(), other.submit(ask).result()) == (False, True)
+            assert eval(compile("torch.cuda.is_current_stream_capturing()", torch.cuda.memory.__file__, "eval"))
+            other.submit((later := Concealment()).__enter__).result()
+        assert (ask(), other.submit(ask).result()) == (True, False)
+        other.submit(later.__exit__).result()
+    assert torch.cuda.graphs._cuda_isCurrentStreamCapturing is truth
 
 
 @pytest.mark.parametrize(
@@ -138,12 +160,25 @@ def _set_outside(flag, x):
         lambda flag, x: flag.add_(x.sum()),
         lambda flag, x: (flag.view(1).copy_(x[:1]), flag)[1],
         lambda flag, x: (torch.sum(x, 0, out=flag), flag)[1],
+        lambda flag, x: (torch.from_dlpack(flag).copy_(x[0]), flag)[1],
+        lambda flag, x: (torch.batch_norm_update_stats(x[:, None], flag.view(1), flag.view(1) + 1, 1.0), flag)[1],
         lambda flag, x: (raise_flag(flag, x), flag)[1],
         lambda flag, x: (_set_outside(flag, x), flag)[1],
         lambda flag, x: torch.rand_like(flag),
         lambda flag, x: torch.empty_like(flag).isnan().logical_or(flag),
     ],
-    ids=["input", "in place", "through a view", "out", "undeclared", "eager function", "random", "uninitialised"],
+    ids=[
+        "input",
+        "in place",
+        "through a view",
+        "out",
+        "dlpack",
+        "statistics",
+        "extension",
+        "eager function",
+        "random",
+        "uninitialised",
+    ],
 )
 def test_a_read_of_what_only_began_as_a_constant_stays_eager(device, spoil):
     def step(x):

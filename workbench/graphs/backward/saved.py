@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from workbench.graphs.backward.stages import Stage
-from workbench.graphs.cuda.concealment import is_capturing
 from workbench.graphs.errors import Refusal
 from workbench.graphs.state.tensors import Storage, is_plain, whole
 
@@ -38,7 +37,7 @@ class Saved:
             raise RuntimeError(_MODIFIED.format(list(self.tensor.shape)))
         if self.unpacked is not None:
             self.unpacked.append(self)
-        moved = self.on_host_when_eager and not is_capturing()
+        moved = self.on_host_when_eager and not torch.cuda.is_current_stream_capturing()
         return self.tensor.cpu() if moved else self.tensor
 
 

@@ -32,13 +32,18 @@ class Builder:
         self.refused_plan: Plan | None = None  # of a capture that met what the eager calls did not
         self._concealment: Concealment | None = Concealment()  # until a capture of the eager path has failed
 
+    @property
+    def _misled(self) -> bool:
+        """Whether the model has been told that it is not captured, and so may have left a safer path."""
+        return self._concealment is not None and self._concealment.was_asked
+
     def capture(self, trial: Trial, branches: Branches | None = None, audit: Surround | None = None) -> CapturedCall:
         try:
             return self._capture(trial, branches, audit)
         except Refusal:
-            if branches or not (self._concealment and self._concealment.was_asked):
+            if branches or not self._misled:
                 raise
-        self._concealment = None  # it may have asked so as to skip a wait
+        self._concealment = None
         trial.rewind()
         return self._capture(trial, branches, audit)
 
@@ -59,7 +64,7 @@ class Builder:
                 continue
             except Unsafe as unsafe:
                 reason = str(unsafe)
-                if not branches:  # or the stream may be at fault, and not the operator
+                if not (branches or self._misled):  # or the stream or the path may be at fault
                     context.refused[unsafe.name] = unsafe.message
                     self._warm_up.mark_refused(context.refused)
                     continue

@@ -10,7 +10,6 @@ from typing import Any, Literal
 import torch
 
 from workbench.graphs.cuda.capture import end_capture, no_collection
-from workbench.graphs.cuda.concealment import is_capturing
 from workbench.graphs.cuda.folded import Folding, folding_problem, ordinary_replay
 from workbench.graphs.cuda.philox import begin_drawing
 from workbench.graphs.cuda.pools import Pool
@@ -114,7 +113,7 @@ class SegmentCapturer:
 
     def dropping(self) -> bool:
         """Whether a launch on the current stream would run now, and be missing from the graph."""
-        return self.forked() and not is_capturing()
+        return self.forked() and not torch.cuda.is_current_stream_capturing()
 
     def forked(self) -> bool:
         return torch._C._cuda_getCurrentRawStream(self._device.index) != self._raw

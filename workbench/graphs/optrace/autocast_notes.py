@@ -74,7 +74,7 @@ class AutocastNotes:
         self.always = False
         self._outer: Any = None
         self._numbers: list[complex] = []  # that this run has read
-        self._usual: list[complex] = []  # those of an earlier run that needed no notes. A capture reads none
+        self._usual: list[complex] = []  # those of an earlier run that needed no notes. A capture gives none
 
     @property
     def may_trace(self) -> bool:

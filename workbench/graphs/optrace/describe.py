@@ -81,7 +81,8 @@ def bind(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[
 
 
 def written_names(schema: Schema, bound: dict[str, Any]) -> tuple[str, ...]:
-    if "batch_norm" in schema.name and "backward" not in schema.name and bound.get("training"):
+    updates = bound.get("training") or "_stats" in schema.name  # such as batch_norm_update_stats
+    if updates and "batch_norm" in schema.name and "backward" not in schema.name:
         return (*schema.written, *_ALSO_WRITES["batch_norm"])
     return schema.written
 

@@ -56,11 +56,9 @@ class Derivation:
         return self._operands(read)
 
     def _follow(self, op: Op) -> None:
-        if not is_atens(op):  # it may write what it does not declare
+        # Two buffers may share memory, as after DLPack, and an extension may write what it does not declare.
+        if op.writes or not is_atens(op):
             self._held.clear()
-        elif op.writes:
-            for value in op.writes:
-                self._held.pop(value.buffer, None)
         elif _is_repeatable(op) and (operands := self._operands(op)) is not None:
             for place, value in enumerate(op.outputs):
                 if self._is_new(value, op):
